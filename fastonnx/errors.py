@@ -1,0 +1,48 @@
+"""The exceptions fastonnx raises. Each carries its facts as attributes, and can be pickled."""
+
+from __future__ import annotations
+
+
+class FastOnnxError(Exception):
+    """Base of every fastonnx error. A fact that does not apply is None."""
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        file: str | None = None,
+        offset: int | None = None,
+        path: str | None = None,
+        code: str | None = None,
+        names: tuple[str, ...] = (),
+        expected: int | None = None,
+        actual: int | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.file = file
+        self.offset = offset
+        self.path = path  # of the field, such as graph.node[12].attribute[0]
+        self.code = code
+        self.names = names  # of the tensors, nodes or attributes involved
+        self.expected = expected
+        self.actual = actual
+
+
+class DecodeError(FastOnnxError):
+    """The bytes are not the protobuf message they should be."""
+
+
+class ExternalDataError(FastOnnxError, ValueError):
+    """A tensor's external data is missing, out of range or not allowed."""
+
+
+class TensorError(FastOnnxError, ValueError):
+    """A tensor's data disagrees with its shape or type."""
+
+
+class ValidationError(FastOnnxError):
+    """A model breaks a rule of the ONNX specification."""
+
+
+class SourceChangedError(FastOnnxError):
+    """A file or remote object changed while a model still depended on its bytes."""
