@@ -1,0 +1,52 @@
+"""The fastest and safest way to open an ONNX model from Python."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+try:
+    from fastonnx._messages import *  # noqa: F403
+except ModuleNotFoundError as error:
+    if not (error.name or "").startswith("fastonnx."):
+        raise
+    raise ImportError(
+        f"fastonnx's compiled modules are not built beside {__file__!r}. In a clone, run `pip install -e .`"
+    ) from error
+
+from fastonnx import numpy_helper as numpy_helper
+from fastonnx._load import load_model as load_model
+from fastonnx._load import load_model_from_string as load_model_from_string
+from fastonnx._load import load_tensor as load_tensor
+from fastonnx._load import load_tensor_from_string as load_tensor_from_string
+from fastonnx._walk import iter_graphs as iter_graphs
+from fastonnx._walk import iter_nodes as iter_nodes
+from fastonnx._walk import iter_tensors as iter_tensors
+from fastonnx.errors import DecodeError as DecodeError
+from fastonnx.errors import ExternalDataError as ExternalDataError
+from fastonnx.errors import FastOnnxError as FastOnnxError
+from fastonnx.errors import SourceChangedError as SourceChangedError
+from fastonnx.errors import TensorError as TensorError
+from fastonnx.errors import ValidationError as ValidationError
+
+load = load_model
+load_from_string = load_model_from_string
+
+# Imported on first use, to keep `import fastonnx` quick: a submodule, or "module:attribute".
+_LAZY: dict[str, str] = {}
+
+if TYPE_CHECKING:
+    pass
+else:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _LAZY:
+            raise AttributeError(f"module 'fastonnx' has no attribute {name!r}")
+        module, _, attribute = _LAZY[name].partition(":")
+        value = importlib.import_module(f"fastonnx.{module}")
+        globals()[name] = getattr(value, attribute) if attribute else value
+        return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_LAZY})

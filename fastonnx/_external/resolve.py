@@ -1,0 +1,147 @@
+"""From a tensor's reference to its bytes."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+
+from fastonnx._external.folders import Folder, LocalFolder, absolute, refuse_pointer
+from fastonnx._external.references import MAX_OFFSET, Reference, failure, is_file_constant, is_reference
+from fastonnx._external.units import PAGE, Use, paged_offsets
+from fastonnx._message import Message
+from fastonnx._messages import TensorProto
+from fastonnx._source import Payload, Source
+from fastonnx.errors import ExternalDataError
+
+
+class Origin:
+    """What a source's external references mean. It hangs on the source, so every copy of a tensor has it."""
+
+    def __init__(
+        self,
+        root: type[Message] | None = None,
+        model_path: str | None = None,
+        folder: Folder | None = None,
+        unit: int | None = None,
+    ) -> None:
+        self.root = root  # the class of the message that the whole source holds
+        self.model_path = model_path
+        self.folder = folder
+        self.unit = unit  # of every offset, if the user said so
+        self.held: dict[str, Source] = {}  # FileConstant data by location, as it was at load
+        self.paged: dict[str, frozenset[int]] = {}  # by location: the offsets that count pages
+
+
+def external_tensors(message: Message) -> list[TensorProto]:
+    """The tensors, at any depth, that refer to a file."""
+    return [tensor for tensor in message._find(TensorProto, watched=True) if is_reference(tensor)]
+
+
+def origin_of(tensor: TensorProto) -> Origin | None:
+    source = tensor._source
+    if source.origin is None and not source.plain:
+        source.origin = Origin()
+    origin: Origin | None = source.origin
+    return origin
+
+
+def _open(folder: Folder, location: str, tensor: TensorProto) -> Source:
+    file = folder.open(location, tensor)
+    refuse_pointer(file, tensor)
+    return file
+
+
+def _payload(tensor: TensorProto, reference: Reference, file: Source, unit: int) -> Payload:
+    start = reference.offset * unit
+    length = max(file.size - start, 0) if reference.length is None else reference.length
+    if start + length <= file.size:
+        return Payload(file, start, length, reference)
+    if start > MAX_OFFSET:
+        problem = f"has the external data offset {reference.offset}, which as pages overflows 64 bits."
+    else:
+        problem = (
+            f"needs {length:,} bytes at offset {start:,} of {file.name!r}, which has only {file.size:,} "
+            f"of the {start + length:,} bytes needed: the file is truncated, or belongs to another model."
+        )
+    code = "external-data-out-of-range"
+    raise failure(tensor, problem, code, file=file.name, offset=start, expected=start + length, actual=file.size)
+
+
+def attach(tensor: TensorProto, payload: Payload) -> None:
+    """Leave a tensor as onnx's loader does, but with its data still in the file."""
+    tensor._set_payload("raw_data", payload)
+    tensor.data_location = TensorProto.DEFAULT
+    tensor.ClearField("external_data")
+
+
+def load_tensors(tensors: Iterable[TensorProto], folder: Folder) -> None:
+    """Attach all of a model's external tensors, or none. FileConstant values are checked, and stay references."""
+    files: dict[str, Source] = {}
+    uses: dict[Source, list[Use]] = {}
+    for tensor in tensors:
+        reference = Reference(tensor)
+        file = files.get(reference.location)
+        if file is None:
+            file = files[reference.location] = _open(folder, reference.location, tensor)
+        uses.setdefault(file, []).append((tensor, reference, is_file_constant(tensor)))
+    found = []
+    for file, file_uses in uses.items():
+        origin = origin_of(file_uses[0][0]) or Origin()
+        paged = frozenset() if origin.unit else paged_offsets(file_uses, file)
+        for tensor, reference, is_constant in file_uses:
+            payload = _payload(tensor, reference, file, origin.unit or (PAGE if reference.offset in paged else 1))
+            if is_constant:
+                origin.held[reference.location], origin.paged[reference.location] = file, paged
+            else:
+                found.append((tensor, payload))
+    for tensor, payload in found:
+        attach(tensor, payload)
+
+
+def _folder_for(origin: Origin | None, base_dir: str | os.PathLike[str] | None) -> Folder:
+    own = origin.folder if origin else None
+    if own is not None and (not base_dir or os.path.normpath(absolute(os.fspath(base_dir))) == own.path):
+        return own
+    return LocalFolder(os.fspath(base_dir or ""))
+
+
+def _neighbours(tensor: TensorProto, origin: Origin | None) -> dict[str, list[Use]]:
+    """The references of the model that a tensor was loaded with, or else of the one it is in, by location."""
+    root: Message = tensor
+    if origin is not None and origin.root is not None:
+        root = origin.root._over(tensor._source, 0, tensor._source.size)
+    while root._parent is not None:
+        root = root._parent
+    uses: dict[str, list[Use]] = {}
+    for other in external_tensors(root):
+        with suppress(ExternalDataError):  # another tensor's fault, reported when that one is read
+            reference = Reference(other)
+            uses.setdefault(reference.location, []).append((other, reference, is_file_constant(other)))
+    return uses
+
+
+def _unit(tensor: TensorProto, reference: Reference, file: Source, origin: Origin | None) -> int:
+    if origin is not None and origin.unit:
+        return origin.unit
+    if reference.offset == 0 or (origin is None and not is_file_constant(tensor)):
+        return 1
+    known = origin.paged if origin else {}
+    if reference.location not in known:
+        for location, uses in _neighbours(tensor, origin).items():
+            if location == reference.location:
+                known[location] = paged_offsets(uses, file)
+            elif not any(is_constant for _, _, is_constant in uses):
+                with suppress(ExternalDataError):  # settled now, so that many files take one walk
+                    known.setdefault(location, paged_offsets(uses, file))
+    return PAGE if reference.offset in known.setdefault(reference.location, frozenset()) else 1
+
+
+def external_payload(tensor: TensorProto, base_dir: str | os.PathLike[str] | None = None) -> Payload:
+    """The bytes that a tensor refers to: in `base_dir`, or beside the model that it came from."""
+    reference, origin = Reference(tensor), origin_of(tensor)
+    folder = _folder_for(origin, base_dir)
+    file = origin.held.get(reference.location) if origin and (not base_dir or folder is origin.folder) else None
+    if file is None:
+        file = _open(folder, reference.location, tensor)
+    return _payload(tensor, reference, file, _unit(tensor, reference, file, origin))

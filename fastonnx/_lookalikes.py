@@ -1,0 +1,27 @@
+"""Name the other kinds of file that get mistaken for a model."""
+
+from __future__ import annotations
+
+HEAD_SIZE = 256
+LFS_POINTER = b"version https://git-lfs.github.com/spec/"
+IS_LFS_POINTER = "It is a Git LFS pointer, not the file itself: run `git lfs pull`, or download the real file."
+
+
+def identify(head: bytes) -> str | None:
+    """A sentence on what a file that failed to decode is, from its first bytes."""
+    text = head.removeprefix(b"\xef\xbb\xbf").lstrip().lower()
+    if text.startswith(LFS_POINTER):
+        return IS_LFS_POINTER
+    if text.startswith((b"<!doctype html", b"<html", b"<head", b"<body")):
+        return "It is an HTML page: download the file itself, not the page that shows it."
+    if head[4:8] == b"ORTM":
+        return "It is an .ort file, onnxruntime's own format: use the .onnx model it was converted from."
+    if head.startswith(b"GGUF"):
+        return "It is a GGUF file, not an ONNX model."
+    if head.startswith(b"PK\x03\x04"):
+        return "It is a zip archive, perhaps a PyTorch checkpoint: unpack it, or export the model to ONNX."
+    if head.startswith(b"\x1f\x8b"):
+        return "It is gzip-compressed: decompress it, or load gzip.open(path)."
+    if head[4:9] == b"\0\0\0\0{":
+        return "It is a safetensors file, which holds weights but no ONNX graph."
+    return None

@@ -1,0 +1,14 @@
+from typing import final
+
+from fastonnx._source import Source
+
+@final
+class FileSource(Source):
+    @property
+    def path(self) -> str | None: ...
+    @property
+    def identity(self) -> tuple[int, int, int, int]: ...
+    @property
+    def mapped(self) -> bool: ...
+
+def open_source(descriptor: int, path: str | None, name: str | None, may_map: bool) -> FileSource | None: ...

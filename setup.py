@@ -1,0 +1,30 @@
+"""Each src/fastonnx/*.pyx is one extension module. Everything else is in pyproject.toml."""
+
+from glob import glob
+from pathlib import Path
+
+import numpy
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+
+DIRECTIVES = {
+    "language_level": 3,
+    "boundscheck": False,
+    "wraparound": False,
+    "cdivision": True,
+    "auto_pickle": False,
+    "binding": False,
+}
+
+extensions = [
+    Extension(
+        f"fastonnx.{Path(source).stem}",
+        [source],
+        include_dirs=["src/fastonnx", numpy.get_include()],
+        depends=sorted(glob("src/fastonnx/*.h")),
+        define_macros=[("NPY_NO_DEPRECATED_API", "NPY_1_7_API_VERSION")],
+    )
+    for source in sorted(glob("src/fastonnx/*.pyx"))
+]
+
+setup(ext_modules=cythonize(extensions, include_path=["src"], build_dir="build", compiler_directives=DIRECTIVES))

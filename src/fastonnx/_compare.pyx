@@ -1,0 +1,161 @@
+"""Equality as protobuf defines it: presence, float bits and unknown fields count, and the encoding does not."""
+
+from cpython.object cimport PyObject
+from libc.stdint cimport uint8_t, uint32_t
+from libc.string cimport memcmp
+
+from fastonnx._encode cimport unknown_bytes
+from fastonnx._schema cimport BYTES, MESSAGE, UNKNOWN, Field, is_number
+from fastonnx._source cimport MIN_HOLE, Payload, Source
+from fastonnx._tree cimport EDITED, Slot, child_record, slots_of
+from fastonnx._values cimport text_bytes
+from fastonnx._vector cimport child_vector, close_gap, entry_record, item_at, length, load
+from fastonnx._wire cimport DELIMITED, GROUP_START, MAX_DEPTH, OK, Cursor, Token, lowest_bit, read_field
+
+from operator import itemgetter
+
+
+cdef bint same_bytes(Source one, int64_t start, int64_t end, Source other, int64_t other_start, int64_t other_end):
+    """Equal bytes are equal values; unequal bytes prove nothing."""
+    if end - start != other_end - other_start:
+        return False
+    if one is other and start == other_start:
+        return True
+    return not (one.partial or other.partial) and memcmp(one.data + start, other.data + other_start, end - start) == 0
+
+
+cdef Py_ssize_t text_size(Record record, Field* field) except -1:
+    cdef Slot* slot = record.slots + field.index
+    cdef Py_ssize_t size = slot.end - slot.start
+    if slot.cell:
+        if type(<object><PyObject*>slot.cell) is Payload:
+            return (<Payload><PyObject*>slot.cell).size
+        text_bytes(<object><PyObject*>slot.cell, &size)
+    return size
+
+
+cdef object text_holder(Record record, Field* field, const uint8_t** data, Py_ssize_t* size):
+    """Find a value's bytes, and return what keeps them alive."""
+    cdef Slot* slot = slots_of(record) + field.index
+    cdef int64_t start = slot.start, end = slot.end
+    cdef Source source = record.source
+    cdef Payload payload
+    if not record.present & field.bit:
+        start = end = 0
+    elif slot.cell:
+        value = <object><PyObject*>slot.cell
+        if type(value) is not Payload:
+            data[0] = text_bytes(value, size)
+            return value
+        payload = (<Payload>value).resident()
+        source, start, end = payload.source, payload.offset, payload.offset + payload.size
+    elif field.kind == BYTES and end - start >= MIN_HOLE:
+        source = source.resident(&start, &end)
+    data[0], size[0] = source.data + start, end - start
+    return source
+
+
+cdef bint equal_text(Record one, Record other, Field* field) except -1:
+    cdef const uint8_t* data[2]
+    cdef Py_ssize_t sizes[2]
+    if text_size(one, field) != text_size(other, field):
+        return False
+    if one.slots[field.index].cell and one.slots[field.index].cell == other.slots[field.index].cell:
+        return True
+    _first, _second = text_holder(one, field, data, sizes), text_holder(other, field, data + 1, sizes + 1)
+    return sizes[0] == sizes[1] and (data[0] == data[1] or memcmp(data[0], data[1], sizes[0]) == 0)
+
+
+cdef list unknown_values(bytes data, int64_t start, int64_t end, int depth):
+    """Ordered by tag, since only the order within one field counts."""
+    cdef Cursor cursor = Cursor(data, start, end)
+    cdef Token token
+    cdef list values = []
+    while cursor.position < cursor.end and read_field(&cursor, &token) == OK:
+        if token.tag & 7 == GROUP_START and depth:
+            values.append((token.tag, unknown_values(data, token.start, cursor.position, depth - 1)))
+        elif token.tag & 7 == DELIMITED or token.tag & 7 == GROUP_START:
+            values.append((token.tag, data[token.start:cursor.position]))
+        else:
+            values.append((token.tag, token.value))
+    values.sort(key=itemgetter(0))
+    return values
+
+
+cdef bint equal_field(Record one, Record other, Field* field) except -1:
+    slots_of(one)
+    slots_of(other)
+    if field.repeated:
+        return equal_vectors(child_vector(one, field), child_vector(other, field))
+    if not one.present & other.present & field.bit:
+        return False
+    if field.kind == MESSAGE:
+        return equal_records(child_record(one, field), child_record(other, field))
+    if field.kind == UNKNOWN:
+        mine, theirs = unknown_bytes(one), unknown_bytes(other)
+        return mine == theirs or (
+            unknown_values(mine, 0, len(mine), MAX_DEPTH) == unknown_values(theirs, 0, len(theirs), MAX_DEPTH)
+        )
+    if is_number(field):
+        return one.slots[field.index].start == other.slots[field.index].start
+    return equal_text(one, other, field)
+
+
+cdef bint equal_fields(Record one, Record other, uint32_t bits) except -1:
+    while bits:
+        if not equal_field(one, other, &one.schema.fields[lowest_bit(bits)]):
+            return False
+        bits &= bits - 1
+    return True
+
+
+cdef bint equal_records(Record one, Record other) except -1:
+    if one is other or not (one.flags | other.flags) & EDITED and same_bytes(
+        one.source, one.start, one.end, other.source, other.start, other.end
+    ):
+        return True
+    slots_of(one)
+    slots_of(other)
+    cdef uint32_t repeated = one.schema.repeated, bits = one.present | other.present
+    if (one.present ^ other.present) & ~repeated:
+        return False
+    # Singular fields first: they are cheaper, and hold the names that tell most messages apart.
+    return equal_fields(one, other, bits & ~repeated) and equal_fields(one, other, bits & repeated)
+
+
+cdef bint equal_vectors(Vector one, Vector other) except -1:
+    """For containers of one kind."""
+    cdef int64_t index = 0
+    if one is other or one.field == other.field and not (one.flags | other.flags) & EDITED and same_bytes(
+        one.source, one.start, one.end, other.source, other.start, other.end
+    ):
+        return True
+    if length(one) != length(other):
+        return False
+    load(one)
+    load(other)
+    if is_number(one.field):
+        close_gap(one)
+        close_gap(other)
+        return one.count == other.count and (
+            one.count == 0 or memcmp(one.items, other.items, one.count * one.item_size) == 0
+        )
+    while index < one.count and index < other.count:
+        if one.field.kind == MESSAGE:
+            if not equal_records(entry_record(one, index), entry_record(other, index)):
+                return False
+        elif <object>(<PyObject**>item_at(one, index))[0] != <object>(<PyObject**>item_at(other, index))[0]:
+            return False
+        index += 1
+    return True
+
+
+cdef int64_t find_record(Vector vector, Record wanted) except -2:
+    """The index of the first equal item, or -1."""
+    cdef int64_t index = 0
+    load(vector)
+    while index < vector.count:
+        if equal_records(entry_record(vector, index), wanted):
+            return index
+        index += 1
+    return -1

@@ -1,0 +1,44 @@
+cimport cython
+from libc.stdint cimport int64_t, uint8_t
+
+
+cdef enum:
+    MIN_HOLE = 1024  # a partial source may lack only bytes values and packed runs of this size or more
+
+
+@cython.no_gc
+cdef class Source:
+    cdef const uint8_t* data
+    cdef readonly int64_t size
+    cdef readonly bint partial  # has holes: payloads are read through fetch()
+    cdef readonly bint shared  # others can change the bytes: verify() before they are written anywhere
+    cdef public bint plain  # the scan saw no watched value, so nothing in it refers to external data
+    cdef object __weakref__
+    cdef public object name  # for error messages
+    cdef public object origin  # where its external references lead; the Python layer's business
+
+    cdef Source resident(self, int64_t* start, int64_t* end)
+    cdef int corrupt(self, int64_t offset) except -1
+    cpdef verify(self)
+
+
+@cython.no_gc
+cdef class BufferSource(Source):
+    cdef Py_buffer view
+
+    cdef int attach(self, object buffer) except -1
+
+
+@cython.final
+@cython.no_gc
+cdef class Payload:
+    cdef readonly Source source
+    cdef readonly int64_t offset
+    cdef readonly int64_t size
+    cdef readonly object reference
+
+    cdef Payload resident(self)
+
+
+cdef Payload make_payload(Source source, int64_t start, int64_t end)
+cdef Source source_over(object buffer)
