@@ -4,30 +4,67 @@ from __future__ import annotations
 
 import argparse
 import importlib
+import io
+import os
 import sys
+import warnings
 from collections.abc import Sequence
+from typing import NoReturn
 
-from fastonnx.errors import FastOnnxError
+import fastonnx
+from fastonnx.cli._errors import describe
+from fastonnx.cli._text import safe
 
 COMMANDS = {
     "inspect": "summarise a model",
 }
 
+TROUBLE = 2  # 1 is a command's own answer: the models differ, the model is invalid
+INTERRUPTED = 130  # these two are what a shell reports for SIGINT and SIGPIPE
+PIPE_CLOSED = 141
 
-def main(arguments: Sequence[str] | None = None) -> int:
-    arguments = sys.argv[1:] if arguments is None else arguments
-    parser = argparse.ArgumentParser(prog="fastonnx", description="Open ONNX models quickly and safely.")
+
+def _complain(message: object, *_: object, **__: object) -> None:
+    print(f"fastonnx: {safe(' '.join(str(message).splitlines()))}", file=sys.stderr)
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        _complain(f"{message} (see `{self.prog} --help`)")
+        raise SystemExit(TROUBLE)
+
+
+def _parse(arguments: Sequence[str]) -> argparse.Namespace:
+    parser = _Parser(prog="fastonnx", description="Open ONNX models quickly and safely.")
+    parser.add_argument("--version", action="version", version=f"fastonnx {fastonnx.__version__}")
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, summary in COMMANDS.items():
-        subparser = subparsers.add_parser(name, help=summary, description=summary)
+        subparser = subparsers.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
         if arguments and arguments[0] == name:  # import only the command that runs
             command = importlib.import_module(f"fastonnx.cli.{name}")
             command.add_arguments(subparser)
             subparser.set_defaults(run=command.run)
-    options = parser.parse_args(arguments)
+            return subparser.parse_intermixed_args(arguments[1:])
+    return parser.parse_args(arguments or ["--help"])
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # names need not fit the terminal's encoding
     try:
-        status: int = options.run(options)
-    except (FastOnnxError, OSError) as error:
-        print(f"fastonnx: {error}", file=sys.stderr)
-        return 2
+        options = _parse(sys.argv[1:] if arguments is None else arguments)
+        with warnings.catch_warnings():
+            warnings.showwarning = _complain
+            status: int = options.run(options)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit complains
+        return PIPE_CLOSED
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except Exception as error:
+        if os.environ.get("FASTONNX_TRACEBACK"):
+            raise
+        _complain(describe(error))
+        return TROUBLE
     return status

@@ -1,0 +1,81 @@
+"""Tables and lines: styled by rich on a terminal, and plain when piped. Every cell is made safe here."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from fastonnx.cli._text import safe
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+MAX_STYLED_ROWS = 1000  # rich takes about a millisecond a row
+MAX_PADDING = 120  # or one long name would make every row as long
+BAR_WIDTH = 20
+
+
+class Column(NamedTuple):
+    title: str = ""
+    style: str = ""
+    right: bool = False
+    folds: bool = False  # on a narrow terminal it continues on the next line; other columns keep their width
+
+
+@functools.cache
+def _console() -> Console:
+    from rich.console import Console
+
+    return Console(markup=False, emoji=False, highlight=False)
+
+
+def bar(share: float) -> str:
+    """A bar for a share between 0 and 1."""
+    if not (sys.stdout.isatty() and _console().encoding.startswith("utf")):
+        return "#" * round(share * BAR_WIDTH)
+    whole, eighths = divmod(round(share * BAR_WIDTH * 8), 8)
+    return ("█" * whole + " ▏▎▍▌▋▊▉"[eighths]).rstrip()
+
+
+def print_line(text: str = "", style: str = "") -> None:
+    if style and sys.stdout.isatty():
+        _console().print(safe(text), style=style, soft_wrap=True)
+    else:
+        print(safe(text))
+
+
+def print_table(columns: Sequence[Column], rows: Sequence[Sequence[str]]) -> None:
+    """The titles are left out if none has any text."""
+    cells = [[safe(cell) for cell in row] for row in rows]
+    has_titles = any(column.title for column in columns)
+    if sys.stdout.isatty() and len(cells) <= MAX_STYLED_ROWS:
+        _print_styled(columns, cells, has_titles)
+    else:
+        _print_plain(columns, [[column.title for column in columns], *cells] if has_titles else cells)
+
+
+def _print_plain(columns: Sequence[Column], rows: list[list[str]]) -> None:
+    if not rows:
+        return
+    widths = [min(max(map(len, cells)), MAX_PADDING) for cells in zip(*rows, strict=True)]
+    layout = "  ".join(f"%{width if column.right else -width}s" for column, width in zip(columns, widths, strict=True))
+    sys.stdout.write("".join([(layout % tuple(row)).rstrip() + "\n" for row in rows]))
+
+
+def _print_styled(columns: Sequence[Column], rows: list[list[str]], has_titles: bool) -> None:
+    from rich.table import Table
+
+    table = Table(box=None, show_header=has_titles, header_style="bold", pad_edge=False)
+    for column in columns:
+        table.add_column(
+            column.title,
+            style=column.style,
+            justify="right" if column.right else "left",
+            no_wrap=not column.folds,
+            overflow="fold",
+        )
+    for row in rows:
+        table.add_row(*row)
+    _console().print(table)
