@@ -10,13 +10,13 @@ from libc.stdint cimport INT64_MAX, int64_t, uint64_t
 from libc.string cimport memcpy
 
 from fastonnx._compare cimport equal_vectors, find_record
-from fastonnx._copy cimport append_items, as_record, insert_copy, insert_record, require_record
+from fastonnx._copy cimport append_items, as_record, insert_copy, insert_record, require_record, settle
 from fastonnx._schema cimport BYTES, DOUBLE, FLOAT, INT32, INT64, MESSAGE, STRING, UINT64, is_number, is_text
 from fastonnx._source cimport BufferSource, Source
-from fastonnx._tree cimport NOTHING, Record, new_record
+from fastonnx._tree cimport NOTHING, WORTH_KEEPING, Record, is_edited, new_record
 from fastonnx._values cimport number_accept, number_load, number_store, number_value, text_accept
 from fastonnx._vector cimport (
-    close_gap, edit_items, entry_record, erase, insert_all, item_at, length, load, make_room, new_vector,
+    Entry, close_gap, edit_items, entry_record, erase, insert_all, item_at, length, load, make_room, new_vector,
     read_numbers, register_containers, relink,
 )
 
@@ -38,6 +38,13 @@ cdef inline object value_at(Vector vector, int64_t index):
     if is_text(vector.field):
         return <object>(<PyObject**>item_at(vector, index))[0]
     return number_value(vector.field, number_load(vector.field, item_at(vector, index)))
+
+
+cdef inline int settle_behind(Vector vector, int64_t index) except -1:
+    """A loop over a long container has let go of what lies a few items back."""
+    if WORTH_KEEPING < index <= vector.count and is_edited((<Entry*>item_at(vector, index - 3)).cell):
+        settle(vector, index - 3)
+    return 0
 
 
 cdef list values_of(Vector vector, object selection):
@@ -151,6 +158,8 @@ cdef class Iterator:
         return self
 
     def __next__(self):
+        if self.vector is not None and self.vector.field.kind == MESSAGE:
+            settle_behind(self.vector, self.index)
         if self.vector is None or self.index >= self.vector.count:
             self.vector = None
             raise StopIteration
@@ -241,8 +250,10 @@ cdef class Container(Vector):
         return cls
 
     def append(self, value):
-        """Add a value, or a copy of a message."""
+        """Add a value; or a copy of a message, which is returned."""
         insert_value(self, INT64_MAX, value)
+        if self.field.kind == MESSAGE and self.count:
+            return entry_record(self, self.count - 1)
 
     def insert(self, Py_ssize_t index, value):
         insert_value(self, max(index + length(self), 0) if index < 0 else index, value)
@@ -347,6 +358,7 @@ cdef class RepeatedCompositeContainer(Container):
         if fields:
             child.initialize(fields)
         insert_record(self, INT64_MAX, child)
+        settle_behind(self, self.count)
         return child
 
 

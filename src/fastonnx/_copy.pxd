@@ -12,6 +12,7 @@ cdef Record require_record(object value, Schema* schema)
 cdef Record clone(Record original, int depth)
 cdef int insert_copy(Vector vector, int64_t index, Record original) except -1
 cdef int insert_record(Vector vector, int64_t index, Record child) except -1
+cdef int settle(Vector vector, int64_t index) except -1
 cdef int append_items(Vector staged, Vector original) except -1
 cdef int replace_content(Record record, Record fresh) except -1
 cdef int merge(Record record, Record other) except -1

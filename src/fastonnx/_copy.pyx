@@ -3,7 +3,7 @@
 cimport cython
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cpython.object cimport PyObject
-from cpython.ref cimport Py_INCREF, Py_XINCREF
+from cpython.ref cimport Py_INCREF, Py_XDECREF, Py_XINCREF
 from libc.stdint cimport uint8_t, uint32_t
 
 from fastonnx._encode cimport encode_into, measure, unknown_bytes
@@ -11,14 +11,18 @@ from fastonnx._scan cimport scan_source
 from fastonnx._schema cimport BYTES, MESSAGE, UNKNOWN, Field, field_for, is_number
 from fastonnx._source cimport MIN_HOLE, make_payload, source_over
 from fastonnx._tree cimport (
-    ANCHORED, EDITED, NOTHING, Part, Slot, adopt, child_record, clear_fields, edit, is_edited, is_object,
-    is_owned, new_record, set_number, set_object, slots_of,
+    ANCHORED, EDITED, NOTHING, Cell, Part, Slot, adopt, child_record, clear_fields, edit, is_edited, is_object,
+    is_owned, new_record, set_number, set_object, slots_of, unlink,
 )
 from fastonnx._values cimport text_decode
 from fastonnx._vector cimport (
     Entry, child_vector, edit_items, insert_all, item_at, length, load, make_room, new_vector, read_numbers,
 )
 from fastonnx._wire cimport OK, Cursor, Token, lowest_bit, read_field
+
+
+cdef extern from "Python.h":
+    Py_ssize_t Py_REFCNT(PyObject* value)
 
 
 cdef enum:
@@ -114,6 +118,50 @@ cdef int insert_copy(Vector vector, int64_t index, Record original) except -1:
         return insert_record(vector, index, clone(original, vector.depth + 1))
     edit_items(vector)
     return insert_span(vector, index, source, start, end, 0)
+
+
+cdef bint is_unheld(PyObject* address) noexcept:
+    """Whether only its parent refers to an owned part, and likewise for everything below it."""
+    cdef uint32_t bits
+    cdef int64_t index
+    cdef Field* field
+    cdef Cell cell
+    if Py_REFCNT(address) > 1:
+        return False
+    cdef Part part = <Part>address
+    if part.field != NULL and part.field.repeated:
+        if part.field.kind == MESSAGE and (<Vector>part).loaded:
+            for index in range((<Vector>part).count):
+                cell = (<Entry*>item_at(<Vector>part, index)).cell
+                if cell and not is_unheld(<PyObject*>cell):
+                    return False
+        return True
+    bits = (<Record>part).holds
+    while bits:
+        field = &(<Record>part).schema.fields[lowest_bit(bits)]
+        bits &= bits - 1
+        cell = (<Record>part).slots[field.index].cell
+        if (field.repeated or field.kind == MESSAGE) and is_object(cell) and not is_unheld(<PyObject*>cell):
+            return False
+    return True
+
+
+cdef int settle(Vector vector, int64_t index) except -1:
+    """Turn an edited item that is no longer in use back into a span, which takes a tenth of the memory."""
+    cdef Entry* entry = <Entry*>item_at(vector, index)
+    cdef int64_t start = 0, end = 0
+    if not is_edited(entry.cell) or not is_unheld(<PyObject*>entry.cell):
+        return 0
+    cdef Source source = flatten(<Record><PyObject*>entry.cell, &start, &end)
+    if source is None:
+        return 0
+    unlink(&entry.cell)
+    cdef Entry old = entry[0]
+    Py_INCREF(source)
+    entry[0] = Entry(<PyObject*>source, start, end, 0, 0)
+    Py_XDECREF(<PyObject*>old.cell)
+    Py_XDECREF(old.source)
+    return 0
 
 
 cdef int append_items(Vector staged, Vector original) except -1:
