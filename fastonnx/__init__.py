@@ -33,10 +33,20 @@ load = load_model
 load_from_string = load_model_from_string
 
 # Imported on first use, to keep `import fastonnx` quick: a submodule, or "module:attribute".
-_LAZY: dict[str, str] = {}
+_LAZY: dict[str, str] = {
+    "AttributeReference": "_attributes:AttributeReference",
+    "attributes": "_attributes:attributes",
+    "checker": "checker",
+    "shape_inference": "shape_inference",
+    "validate": "checker:validate",
+}
 
 if TYPE_CHECKING:
-    pass
+    from fastonnx import checker as checker
+    from fastonnx import shape_inference as shape_inference
+    from fastonnx._attributes import AttributeReference as AttributeReference
+    from fastonnx._attributes import attributes as attributes
+    from fastonnx.checker import validate as validate
 else:
 
     def __getattr__(name: str) -> Any:

@@ -16,6 +16,7 @@ from fastonnx.cli._errors import describe
 from fastonnx.cli._text import safe
 
 COMMANDS = {
+    "check": "list a model's problems",
     "inspect": "summarise a model",
 }
 

@@ -44,3 +44,17 @@ cdef inline void number_store(char* item, int width, uint64_t bits) noexcept nog
         memcpy(item, &bits, 4)
     else:
         memcpy(item, &bits, width)
+
+
+cdef inline bint is_ascii(const uint8_t* data, int64_t size) noexcept:
+    cdef uint64_t seen = 0
+    cdef int64_t done = 0
+    if size < 8:
+        for done in range(size):
+            seen |= data[done]
+    else:
+        while done < size - 8:
+            seen |= load64(data + done)
+            done += 8
+        seen |= load64(data + size - 8)
+    return seen & 0x8080808080808080ULL == 0

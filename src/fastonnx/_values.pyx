@@ -35,20 +35,6 @@ cdef struct Recent:
 cdef Recent recent[1 << RECENT_BITS]
 
 
-cdef inline bint is_ascii(const uint8_t* data, int64_t size) noexcept:
-    cdef uint64_t seen = 0
-    cdef int64_t done = 0
-    if size < 8:
-        for done in range(size):
-            seen |= data[done]
-    else:
-        while done < size - 8:
-            seen |= load64(data + done)
-            done += 8
-        seen |= load64(data + size - 8)
-    return seen & 0x8080808080808080ULL == 0
-
-
 cdef object bytes_from(const uint8_t* data, int64_t size):
     if size < MIN_UNLOCKED:
         return PyBytes_FromStringAndSize(<const char*>data, size)

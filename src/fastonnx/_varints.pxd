@@ -6,5 +6,6 @@ cdef enum:
 
 
 cdef int64_t count_varints(const uint8_t* data, int64_t size) noexcept nogil
+cdef bint are_varints(const uint8_t* data, int64_t size) noexcept nogil
 cdef int64_t skip_run(const uint8_t* data, int64_t size, uint8_t tag, int64_t* count) noexcept nogil
 cdef int64_t decode_varints(const uint8_t* data, int64_t size, void* out, int64_t room, int width) noexcept nogil

@@ -50,6 +50,20 @@ cdef inline int count_bits(uint64_t bits) noexcept nogil:
     return ((bits + (bits >> 4)) & 0x0f0f0f0f0f0f0f0fULL) * 0x0101010101010101ULL >> 56
 
 
+cdef bint are_varints(const uint8_t* data, int64_t size) noexcept nogil:
+    """Whether the bytes end where a varint does, and hold none of over ten bytes."""
+    cdef int64_t done = 0
+    cdef int run = 0
+    while size - done > 64:
+        if has_overlong(top_bits(data + done)):
+            return False
+        done += 55  # so that any ten bytes lie within one block
+    while done < size and run < 10:
+        run = run + 1 if data[done] >= 0x80 else 0
+        done += 1
+    return run == 0
+
+
 cdef int64_t skip_run(const uint8_t* data, int64_t size, uint8_t tag, int64_t* count) noexcept nogil:
     """Pass over well-formed unpacked numbers that all have this one-byte tag, stopping early if in doubt.
 

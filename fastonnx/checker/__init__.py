@@ -1,0 +1,60 @@
+"""ONNX's validation rules, with the names of `onnx.checker`. docs/validation.md describes them."""
+
+from fastonnx._attributes import AttributeTextError, AttributeTypeError, ConflictingValuesError, MissingValueError
+from fastonnx.checker._context import CheckerContext, LexicalScopeContext
+from fastonnx.checker._parts import (
+    DEFAULT_CONTEXT,
+    LEXICAL_SCOPE_CONTEXT,
+    check_attribute,
+    check_function,
+    check_graph,
+    check_is_experimental_op,
+    check_map,
+    check_model_local_functions,
+    check_node,
+    check_opset_compatibility,
+    check_optional,
+    check_sequence,
+    check_sparse_tensor,
+    check_tensor,
+    check_value_info,
+    resolve_external_data_location,
+)
+from fastonnx.checker._problems import UnreadableModelError
+from fastonnx.checker._schemas import OperatorRegistry, OperatorSchema
+from fastonnx.checker._whole import check_model, validate
+from fastonnx.errors import ValidationError
+
+MAXIMUM_PROTOBUF = 2**31 - 1  # the largest model that other readers parse; no limit here
+
+__all__ = [
+    "DEFAULT_CONTEXT",
+    "LEXICAL_SCOPE_CONTEXT",
+    "MAXIMUM_PROTOBUF",
+    "AttributeTextError",
+    "AttributeTypeError",
+    "CheckerContext",
+    "ConflictingValuesError",
+    "LexicalScopeContext",
+    "MissingValueError",
+    "OperatorRegistry",
+    "OperatorSchema",
+    "UnreadableModelError",
+    "ValidationError",
+    "check_attribute",
+    "check_function",
+    "check_graph",
+    "check_is_experimental_op",
+    "check_map",
+    "check_model",
+    "check_model_local_functions",
+    "check_node",
+    "check_opset_compatibility",
+    "check_optional",
+    "check_sequence",
+    "check_sparse_tensor",
+    "check_tensor",
+    "check_value_info",
+    "resolve_external_data_location",
+    "validate",
+]

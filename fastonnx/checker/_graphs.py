@@ -1,0 +1,231 @@
+"""Rules for graphs, nodes and attributes, which hold one another."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from dataclasses import replace
+
+from fastonnx._attributes import contradiction, filled_field, type_name
+from fastonnx._columns import Rows
+from fastonnx._messages import AttributeProto, FunctionProto, GraphProto, NodeProto, TensorProto
+from fastonnx._names import NameTable
+from fastonnx.checker._operators import check_operator, import_missing
+from fastonnx.checker._problems import EMPTY, MISSING, NOT_SSA, SCHEMA, Problem, Problems, within
+from fastonnx.checker._run import FunctionAttributes, Run
+from fastonnx.checker._signatures import NODE, TENSOR
+from fastonnx.checker._tensors import check_sparse_tensor, check_tensor
+from fastonnx.checker._types import check_annotations, check_interface
+from fastonnx.errors import ValidationError
+
+
+def check_graph(graph: GraphProto, run: Run, outer: NameTable | None) -> Problems:
+    if not graph.name:
+        yield Problem(EMPTY, "the graph has no name")
+    yield from check_interface(graph, "input", run)
+    yield from check_interface(graph, "output", run)
+    yield from check_annotations(graph, run)
+
+    scope = NameTable(outer)
+    for index, info in enumerate(graph.input):
+        if (name := info.name) and not scope.add(name):
+            yield Problem(NOT_SSA, f"the graph has two inputs named {name!r}", name).at("input", index)
+    if graph.initializer:
+        yield from _check_initializers(graph, run, scope)
+    if graph.sparse_initializer:
+        yield from _check_sparse_initializers(graph, run, scope)
+
+    undefined: set[str] = set()
+    yield from check_nodes(graph, run, scope, "graph", lambda node: check_node(node, run, scope), undefined)
+    for index, info in enumerate(graph.output):
+        if (name := info.name) and not scope.has(name) and name not in undefined:
+            where = "an outer graph, so it needs an Identity node" if scope.sees(name) else "nowhere"
+            sentence = f"the graph's output {name!r} comes from {where}"
+            yield Problem("graph-output-not-produced", sentence, name).at("output", index)
+
+
+def _check_initializers(graph: GraphProto, run: Run, scope: NameTable) -> Problems:
+    tensors = graph.initializer
+    rows = Rows(tensors, TENSOR, "name")
+    (names,) = rows.columns
+    repeats = set(names.repeats())
+    not_inputs = set(scope.rows_not_seen(names, inherit=False)) if run.ir_version <= 3 else set()
+    scope.add_all(names)
+
+    def check(row: int) -> Problems:
+        tensor = tensors[row]
+        yield from _check_initializer_name(tensor, row in repeats)
+        yield from check_tensor(tensor, run)
+        if row in not_inputs:
+            yield Problem(
+                "initializer-not-input",
+                f"initializer {tensor.name!r} is not an input of the graph, as it must be before IR version 4",
+                tensor.name,
+                cause="ir_version",
+            )
+
+    return run.check_rows(rows, "tensor", lambda row: within(check(row), "initializer", row), repeats | not_inputs)
+
+
+def _check_sparse_initializers(graph: GraphProto, run: Run, scope: NameTable) -> Problems:
+    taken = {tensor.name for tensor in graph.initializer}
+    for index, sparse in enumerate(graph.sparse_initializer):
+        name = sparse.values.name
+        if sparse.HasField("values"):
+            for problem in _check_initializer_name(sparse.values, name in taken):
+                yield problem.at("values").at("sparse_initializer", index)
+        yield from within(check_sparse_tensor(sparse, run), "sparse_initializer", index)
+        taken.add(name)
+        scope.add(name)
+
+
+def _check_initializer_name(tensor: TensorProto, is_repeat: bool) -> Problems:
+    if not tensor.name:
+        yield Problem(EMPTY if tensor.HasField("name") else MISSING, "the initializer has no name")
+    elif is_repeat:
+        yield Problem(NOT_SSA, f"the graph has two initializers named {tensor.name!r}", tensor.name)
+
+
+def check_nodes(
+    owner: GraphProto | FunctionProto,
+    run: Run,
+    scope: NameTable,
+    setting: Hashable,
+    check_one: Callable[[NodeProto], Problems],
+    undefined: set[str],
+) -> Problems:
+    """Each node reads values that exist, passes `check_one`, and defines new ones.
+
+    `setting` is whatever `check_one` depends on besides `run`. Names that are read but not defined go into `undefined`.
+    """
+    nodes = owner.node
+    inherit = isinstance(owner, GraphProto)
+    rows = Rows(nodes, NODE, "input", "output")
+    inputs, outputs = rows.columns
+    redefining = set(scope.add_by_row(outputs))
+    reading_ahead = set(scope.rows_not_seen(inputs, inherit=inherit))
+
+    def check(row: int) -> Problems:
+        node = nodes[row]
+        scope.position = row
+        for problem in check_in_place(node, row):
+            yield problem.in_node(node).at("node", row)
+
+    def check_in_place(node: NodeProto, row: int) -> Problems:
+        if row in reading_ahead:
+            for index, name in enumerate(node.input):
+                if name and not (scope.sees(name) if inherit else scope.has(name)):
+                    undefined.add(name)
+                    yield _undefined(name, run, scope).at("input", index)
+        yield from check_one(node)
+        if row in redefining:
+            earlier = set()
+            for index, name in enumerate(node.output):
+                if name and (scope.sees(name) or name in earlier):
+                    sentence = f"the output {name!r} is already defined, and each value may be defined only once"
+                    yield Problem(NOT_SSA, sentence, name).at("output", index)
+                earlier.add(name)
+
+    setting = (setting, run.imports and run.imports.key, run.in_subgraph)
+    yield from run.check_rows(rows, setting, check, redefining | reading_ahead)
+    scope.position = len(nodes)
+
+
+def _undefined(name: str, run: Run, scope: NameTable) -> Problem:
+    later = scope.row_of(name)
+    if later is None:
+        reason = "is not an input, an initializer or any node's output"
+    else:
+        reason = f"is not defined until node[{later}], and nodes must come after those they read from"
+    return Problem("input-not-defined", f"the input {name!r} {reason}", name, cause=(name, run.function))
+
+
+def check_node(node: NodeProto, run: Run, scope: NameTable) -> Problems:
+    if not node.op_type:
+        yield Problem(EMPTY, "`op_type` is empty")
+    connected = node.input or node.output
+    if not connected:
+        yield Problem("node-not-connected", "there is neither an input nor an output")
+    version = None
+    if run.imports is not None:
+        version = run.imports.version_for(node.domain)
+        if version is None and node.domain not in run.memory.not_text:
+            yield import_missing(node.domain, run.imports)
+
+    names: set[str] = set()
+    sound: dict[int, AttributeProto] = {}
+    for index, attribute in enumerate(node.attribute):
+        name = attribute.name
+        if name and name in names:
+            yield Problem(SCHEMA, f"attribute {name!r} is given twice", name).at("attribute", index)
+        elif name not in run.memory.not_text:
+            sound[index] = attribute
+        names.add(name)
+        for problem in check_attribute(attribute, run, scope):
+            if not problem.steps:  # in the attribute itself, not in a tensor or graph that it holds
+                sound.pop(index, None)
+            yield problem.at("attribute", index)
+
+    if node.op_type and connected and version is not None:
+        yield from check_operator(node, version, sound, names, run)
+
+
+def check_attribute(attribute: AttributeProto, run: Run, scope: NameTable) -> Problems:
+    name, typed = attribute.name, attribute.HasField("type")
+    if not name:
+        yield Problem(EMPTY, "an attribute has no name")
+    if not typed and run.ir_version >= 2:
+        yield Problem(MISSING, f"attribute {name!r} has no `type`", name)
+    try:
+        field = filled_field(attribute)
+    except ValidationError as error:
+        yield Problem.of(error)
+        return
+    if field and typed and not attribute.type:
+        yield Problem.of(contradiction(attribute, field))
+    if attribute.ref_attr_name:
+        run.particular()
+        yield from _check_reference(attribute, field, run, scope)
+
+    if field == "t":
+        yield from within(check_tensor(attribute.t, run), field)
+    elif field in ("g", "graphs", "tensors", "sparse_tensor", "sparse_tensors"):
+        run.particular()
+        value = getattr(attribute, field)
+        for index, item in enumerate(value) if field.endswith("s") else [(None, value)]:
+            if isinstance(item, GraphProto):
+                problems = check_graph(item, replace(run, in_subgraph=True), scope)
+            else:
+                problems = check_tensor(item, run) if isinstance(item, TensorProto) else check_sparse_tensor(item, run)
+            yield from within(problems, field, index)
+
+
+def _check_reference(attribute: AttributeProto, field: str | None, run: Run, scope: NameTable) -> Problems:
+    name, target = attribute.name, attribute.ref_attr_name
+    if field and run.in_subgraph:
+        fault = f"but also has a value in `{field}`"
+    elif run.in_default:
+        fault = "which nothing inside a default value may do"
+    elif run.function is None:
+        return
+    elif target not in run.function.declared:
+        fault = "which the function does not declare"
+    elif target not in run.function.defaults:
+        return
+    else:
+        yield from _check_default(target, run.function, run, scope)
+        _, default = run.function.defaults[target]
+        if not attribute.type or default.type in (attribute.type, AttributeProto.UNDEFINED):
+            return
+        fault = f"which is {type_name(default.type)}, not {type_name(attribute.type)}"
+    yield Problem("attribute-reference-invalid", f"attribute {name!r} refers to {target!r}, {fault}", name, target)
+
+
+def _check_default(name: str, function: FunctionAttributes, run: Run, scope: NameTable) -> Problems:
+    """A default is checked where it is first used, and a graph at each use, since it reads the values there."""
+    (index, default), seen = function.defaults[name], name in function.referenced
+    function.referenced.add(name)
+    if not default.ref_attr_name and (not seen or default.HasField("g") or default.graphs):
+        for problem in check_attribute(default, replace(run, function=None, in_default=True), scope):
+            problem.at("attribute_proto", index).in_transit = True
+            problem.cause = problem.cause or (function, *problem.steps, problem.sentence)
+            yield problem

@@ -1,0 +1,111 @@
+"""What the rules report, and how a report becomes the error that users see."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Iterator
+from typing import Self, TypeAlias
+
+from fastonnx._attributes import describe_node
+from fastonnx._message import Message
+from fastonnx._messages import NodeProto
+from fastonnx.errors import DecodeError, FastOnnxError, ValidationError
+
+MISSING = "required-field-missing"
+EMPTY = "required-field-empty"
+NOT_SSA = "not-ssa"
+SCHEMA = "node-schema-mismatch"
+UNREADABLE = "model-unreadable"
+
+
+class UnreadableModelError(ValidationError, DecodeError, ValueError):
+    """The model cannot be checked because it cannot be parsed."""
+
+
+class Problem:
+    """A broken rule. Each rule it passes on the way out adds a step to its path, so a valid model pays for none.
+
+    Problems with the same `cause` are symptoms of one fault, and only the first is shown.
+    """
+
+    def __init__(
+        self,
+        code: str,
+        sentence: str,
+        *names: str,
+        cause: Hashable = None,
+        expected: int | None = None,
+        actual: int | None = None,
+        file: str | None = None,
+        kind: type[ValidationError] = ValidationError,
+    ) -> None:
+        self.code, self.sentence, self.names, self.cause = code, sentence, names, cause
+        self.expected, self.actual, self.file, self.kind = expected, actual, file, kind
+        self.steps: list[str] = []  # innermost first
+        self.owner = ""
+        self.in_transit = False  # found through a reference, so the steps back to its function do not count
+
+    @classmethod
+    def of(cls, error: FastOnnxError, cause: Hashable = None) -> Self:
+        """Report what a lower layer refuses."""
+        text = str(error).removesuffix(".")
+        problem = cls(str(error.code), text[:1].lower() + text[1:], *error.names, cause=cause, file=error.file)
+        problem.expected, problem.actual = error.expected, error.actual
+        if isinstance(error, ValidationError):
+            problem.kind = type(error)
+        return problem
+
+    def at(self, field: str, index: int | None = None) -> Self:
+        if not self.in_transit:
+            self.steps.append(field if index is None else f"{field}[{index}]")
+        return self
+
+    def under(self, message: Message, root: Message) -> Self:
+        """Add all the steps from `root` down to `message`."""
+        path = message._path.removeprefix(root._path).lstrip(".")
+        return self.at(path) if path else self
+
+    def in_node(self, node: NodeProto) -> Self:
+        return self if self.owner else self.owned_by(describe_node(node), node.name)
+
+    def owned_by(self, description: str, name: str) -> Self:
+        """Say which node or function this is in, unless a nearer one is known."""
+        if not self.owner:
+            self.owner = description
+            if name and name not in self.names:
+                self.names += (name,)
+        return self
+
+    def error(self, file: str | None) -> ValidationError:
+        path = ".".join(reversed(self.steps))
+        sentence = f"In {self.owner}, {self.sentence}" if self.owner else self.sentence[:1].upper() + self.sentence[1:]
+        sentence += "" if sentence.endswith("?") else "."
+        return self.kind(
+            f"{path}: {sentence}" if path else sentence,
+            file=self.file or file,
+            path=path,
+            code=self.code,
+            names=tuple(_text(name) for name in self.names if name),
+            expected=self.expected,
+            actual=self.actual,
+        )
+
+
+Problems: TypeAlias = Iterator[Problem]
+
+
+def within(problems: Iterable[Problem], field: str, index: int | None = None) -> Problems:
+    return (problem.at(field, index) for problem in problems)
+
+
+def errors(problems: Iterable[Problem], file: str | None = None) -> Iterator[ValidationError]:
+    """Give one error for each fault."""
+    causes: set[Hashable] = set()
+    for problem in problems:
+        if problem.cause is None or (problem.code, problem.cause) not in causes:
+            causes.add((problem.code, problem.cause))
+            yield problem.error(file)
+
+
+def _text(name: str | bytes) -> str:
+    """A string field that is not UTF-8 reads as bytes."""
+    return name if isinstance(name, str) else name.decode(errors="backslashreplace")

@@ -1,0 +1,105 @@
+"""The state of one check, and the loop that spares the rules most of a large graph."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from dataclasses import dataclass, field
+from heapq import heappop, heappush
+
+from fastonnx._columns import Rows
+from fastonnx._external.folders import Folder
+from fastonnx._messages import FunctionProto, OperatorSetIdProto
+from fastonnx._source import Source
+from fastonnx.checker._context import CheckerContext
+from fastonnx.checker._problems import Problems
+from fastonnx.errors import ExternalDataError
+
+
+class Imports:
+    """The opset versions, by domain, of one model or function."""
+
+    def __init__(self, versions: Mapping[str, int]) -> None:
+        self.versions = versions
+        self.key = frozenset(versions.items())
+
+    @classmethod
+    def of(cls, opsets: Iterable[OperatorSetIdProto]) -> Imports:
+        return cls({opset.domain: opset.version for opset in opsets})
+
+    def version_for(self, domain: str) -> int | None:
+        """A node in the domain "" may use an import of "ai.onnx", but not the reverse."""
+        version = self.versions.get(domain)
+        return self.versions.get("ai.onnx") if version is None and not domain else version
+
+
+class FunctionAttributes:
+    """The attributes that the nodes of a function may refer to."""
+
+    def __init__(self, function: FunctionProto) -> None:
+        self.defaults = {default.name: (index, default) for index, default in enumerate(function.attribute_proto)}
+        self.declared = {*function.attribute, *self.defaults}
+        self.referenced: set[str] = set()
+
+
+@dataclass(slots=True)
+class Memory:
+    """What all parts of a check share."""
+
+    folder: Folder | None = None  # for the context's `model_dir`
+    files: dict[tuple[Folder | None, str], Source | ExternalDataError] = field(default_factory=dict)
+    passed: dict[Hashable, set[bytes]] = field(default_factory=dict)  # signatures found valid, by setting
+    particulars: int = 0  # how often a rule has read more than a signature holds
+    not_text: set[object] = field(default_factory=set)  # strings already reported as not UTF-8
+    experimental: set[str] = field(default_factory=set)
+
+
+@dataclass(slots=True)
+class Run:
+    """Where in a model the check is. Entering a subgraph or function makes a changed copy."""
+
+    options: CheckerContext
+    memory: Memory
+    ir_version: int
+    imports: Imports | None  # None if they were reported as unusable
+    in_subgraph: bool = False
+    function: FunctionAttributes | None = None
+    in_default: bool = False  # of a function's attribute
+
+    @classmethod
+    def begin(cls, options: CheckerContext) -> Run:
+        return cls(options, Memory(), options.ir_version, Imports(options.opset_imports), not options.is_main_graph)
+
+    def warn_of_experiments(self) -> None:
+        if names := ", ".join(sorted(self.memory.experimental)):
+            warnings.warn(f"These experimental operators are no longer part of ONNX: {names}.", stacklevel=5)
+
+    def particular(self) -> None:
+        """Note that the verdict on this row says nothing about others with its signature."""
+        self.memory.particulars += 1
+
+    def check_rows(
+        self, rows: Rows, setting: Hashable, check: Callable[[int], Problems], suspects: Iterable[int] = ()
+    ) -> Problems:
+        """Give the problems that checking every row in order would, while checking as few as possible.
+
+        Once a row passes, so do all with its signature in the same `setting`. A row that fails, or is
+        particular, brings in the next one like it. `suspects` are checked in any case.
+        """
+        memory = self.memory
+        passed = memory.passed.setdefault(setting, set())
+        pending = sorted([*rows.firsts(passed), *suspects])
+        previous = -1
+        while pending:
+            row = heappop(pending)
+            if row == previous:
+                continue
+            previous, before = row, memory.particulars
+            for problem in check(row):
+                memory.particulars += 1
+                yield problem
+            if memory.particulars == before:
+                if (signature := rows.signature(row)) is not None:
+                    passed.add(signature)
+            elif (following := rows.next_alike(row)) is not None:
+                heappush(pending, following)

@@ -1,0 +1,51 @@
+"""What the rules read of each kind of message. Two messages with the same signature get the same verdict.
+
+A rule that reads anything else must call `Run.particular`. Names are checked apart, column by column.
+"""
+
+from fastonnx._attributes import VALUE_FIELDS
+from fastonnx._columns import BLANKS, FILLED, SIZE, VALUE, Signature
+from fastonnx._messages import AttributeProto, NodeProto, TensorProto, TypeProto, ValueInfoProto
+
+TENSOR = Signature(
+    TensorProto,
+    name=FILLED,
+    data_type=VALUE,
+    dims=VALUE,
+    segment=VALUE,
+    data_location=VALUE,
+    external_data=FILLED,
+    raw_data=SIZE,
+    float_data=SIZE,
+    double_data=SIZE,
+    int32_data=SIZE,
+    int64_data=SIZE,
+    uint64_data=SIZE,
+    string_data=BLANKS,
+)
+
+ATTRIBUTE = Signature(
+    AttributeProto, name=VALUE, type=VALUE, ref_attr_name=VALUE, **dict.fromkeys(VALUE_FIELDS, FILLED) | {"t": TENSOR}
+)
+
+NODE = Signature(NodeProto, op_type=VALUE, domain=VALUE, input=BLANKS, output=BLANKS, attribute=ATTRIBUTE)
+
+CALL = Signature(
+    NodeProto,
+    op_type=VALUE,
+    domain=VALUE,
+    overload=VALUE,
+    attribute=Signature(AttributeProto, g=FILLED, graphs=FILLED),
+)
+
+TYPE = Signature(
+    TypeProto,
+    tensor_type=Signature(TypeProto.Tensor, elem_type=VALUE, shape=FILLED),
+    sparse_tensor_type=VALUE,
+    sequence_type=VALUE,
+    optional_type=VALUE,
+    map_type=VALUE,
+    opaque_type=VALUE,
+)
+
+VALUE_INFO = Signature(ValueInfoProto, name=FILLED, type=TYPE)

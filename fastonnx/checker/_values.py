@@ -1,0 +1,82 @@
+"""Rules for sequence, map and optional values. Models do not hold these; test data does."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from fastonnx._messages import MapProto, OptionalProto, SequenceProto, TensorProto
+from fastonnx.checker._problems import MISSING, Problem, Problems, within
+from fastonnx.checker._run import Run
+from fastonnx.checker._tensors import check_sparse_tensor, check_tensor
+
+# The numbers are the same in OptionalProto.
+_KINDS = {
+    SequenceProto.TENSOR: "tensor",
+    SequenceProto.SPARSE_TENSOR: "sparse_tensor",
+    SequenceProto.SEQUENCE: "sequence",
+    SequenceProto.MAP: "map",
+}
+_NOT_KEYS = (
+    TensorProto.UNDEFINED,
+    TensorProto.FLOAT,
+    TensorProto.BOOL,
+    TensorProto.FLOAT16,
+    TensorProto.COMPLEX64,
+    TensorProto.COMPLEX128,
+)
+
+
+def _check_element(kind: str, element: Any, run: Run) -> Problems:
+    rules: dict[str, Callable[[Any, Run], Problems]] = {
+        "tensor": check_tensor,
+        "sparse_tensor": check_sparse_tensor,
+        "sequence": check_sequence,
+        "map": check_map,
+    }
+    return rules[kind](element, run)
+
+
+def _element_type_problem(value: SequenceProto | OptionalProto) -> Problem:
+    if not value.HasField("elem_type"):
+        return Problem(MISSING, f"{value.name!r} has no `elem_type`", value.name)
+    sentence = f"the `elem_type` of {value.name!r} is {value.elem_type}, not a tensor, sparse tensor, sequence or map"
+    return Problem("element-type-invalid", sentence, value.name)
+
+
+def check_sequence(sequence: SequenceProto, run: Run) -> Problems:
+    kind = _KINDS.get(sequence.elem_type)
+    if kind is None:
+        yield _element_type_problem(sequence)
+        return
+    for index, element in enumerate(getattr(sequence, f"{kind}_values")):
+        yield from within(_check_element(kind, element, run), f"{kind}_values", index)
+
+
+def check_optional(optional: OptionalProto, run: Run) -> Problems:
+    kind = _KINDS.get(optional.elem_type)
+    if kind is None:
+        if optional.elem_type or not optional.HasField("elem_type"):
+            yield _element_type_problem(optional)
+    elif optional.HasField(field := f"{kind}_value"):
+        yield from within(_check_element(kind, getattr(optional, field), run), field)
+
+
+def check_map(mapping: MapProto, run: Run) -> Problems:
+    name = mapping.name
+    if not mapping.HasField("key_type"):
+        yield Problem(MISSING, f"map {name!r} has no `key_type`", name)
+    elif mapping.key_type in _NOT_KEYS:
+        key_type = TensorProto.DataType.Name(mapping.key_type)
+        yield Problem("map-key-type-invalid", f"map {name!r} has {key_type} keys, not integers or strings", name)
+    elif mapping.keys and mapping.string_keys:
+        yield Problem("map-keys-conflict", f"map {name!r} has both `keys` and `string_keys`", name)
+    elif not mapping.HasField("values"):
+        yield Problem(MISSING, f"map {name!r} has no `values`", name)
+    else:
+        yield from within(check_sequence(mapping.values, run), "values")
+        if kind := _KINDS.get(mapping.values.elem_type):
+            keys, values = len(mapping.keys or mapping.string_keys), len(getattr(mapping.values, f"{kind}_values"))
+            if keys != values:
+                sentence = f"map {name!r} has {keys} keys, but {values} values"
+                yield Problem("map-size-mismatch", sentence, name, expected=keys, actual=values)
