@@ -2,6 +2,8 @@ from typing import final
 
 from fastonnx._source import Source
 
+MIN_MAPPED_SIZE: int
+
 @final
 class FileSource(Source):
     @property

@@ -35,6 +35,10 @@ cdef class Source:
     def reopen(self):
         """A new descriptor, for the caller to close, on a file that holds exactly these bytes; or None."""
 
+    def matches(self, int descriptor):
+        """Whether a file from reopen() has held these bytes all along. Ask after reading it: a writer may have come."""
+        return False
+
 
 @cython.no_gc
 cdef class BufferSource(Source):

@@ -1,37 +1,11 @@
-"""Threads and memory advice: what the hot loops ask of the system, each with a portable path."""
+"""Threads and memory advice: what the hot loops ask of the system."""
 
 from libc.stdint cimport uintptr_t
 from libc.string cimport memcpy
 
+from fastonnx._syscalls cimport Thread, advise_huge_pages, join_thread, start_thread
+
 import os
-
-
-cdef extern from * nogil:
-    """
-    #ifdef __linux__
-    #include <sys/mman.h>
-    #define advise_huge_pages(address, size) madvise(address, size, MADV_HUGEPAGE)
-    #else
-    #define advise_huge_pages(address, size) 0
-    #endif
-
-    #ifdef _WIN32
-    #include <windows.h>
-    typedef HANDLE Thread;
-    #define start_thread(id, run, job) ((*(id) = CreateThread(0, 0, (LPTHREAD_START_ROUTINE)run, job, 0, 0)) != 0)
-    #define join_thread(id) (WaitForSingleObject(id, INFINITE), CloseHandle(id))
-    #else
-    #include <pthread.h>
-    typedef pthread_t Thread;
-    #define start_thread(id, run, job) (pthread_create(id, NULL, run, job) == 0)
-    #define join_thread(id) pthread_join(id, NULL)
-    #endif
-    """
-    ctypedef struct Thread:
-        pass
-    bint start_thread(Thread* thread, void* (*run)(void*) noexcept nogil, void* job)
-    void join_thread(Thread thread)
-    int advise_huge_pages(void* address, size_t size)
 
 
 cdef enum:

@@ -1,0 +1,1 @@
+cdef int watch_python_writers() except -1
