@@ -9,7 +9,7 @@ from typing import Protocol
 from fastonnx import _lookalikes
 from fastonnx._external.paths import permitted_path, spellings, syntax_problem
 from fastonnx._external.references import failure
-from fastonnx._mapping import FileSource, open_source
+from fastonnx._mapping import MIN_MAPPED_SIZE, FileSource, open_source
 from fastonnx._messages import TensorProto
 from fastonnx._source import Payload, Source
 
@@ -45,7 +45,7 @@ class LocalFolder:
         self._real_path = os.path.realpath(self.path)
         self._model_path = model_path
         self._mmap = mmap
-        self._read: dict[str, FileSource] = {}
+        self._copies: dict[str, FileSource] = {}  # too costly to make again for each tensor
 
     def real_path(self, location: str, tensor: TensorProto) -> str:
         """The existing file that a location names, if the model may read it."""
@@ -80,8 +80,11 @@ class LocalFolder:
 
     def open(self, location: str, tensor: TensorProto) -> Source:
         real, name = self.real_path(location, tensor), os.path.join(self.path, location)
-        known = self._read.get(real) or (_mapped.get(real) if self._mmap else None)
-        if known is not None and known.shared == known.mapped and (descriptor := known.reopen()) is not None:
+        copy = self._copies.get(real)
+        if copy is not None and copy.identity[1:] == _stamp(real):
+            return copy
+        known = _mapped.get(real) if self._mmap else None
+        if known is not None and known.shared and (descriptor := known.reopen()) is not None:
             os.close(descriptor)
             return known
         try:
@@ -95,11 +98,16 @@ class LocalFolder:
             os.close(descriptor)
         if source is None:
             raise failure(tensor, f"needs the data file {name!r}, which is not a regular file.", _INVALID, file=name)
-        if source.mapped:
+        if source.shared:
             _mapped[real] = source
-        elif not self._mmap:
-            self._read[real] = source
+        elif not self._mmap or source.size >= MIN_MAPPED_SIZE:
+            self._copies[real] = source
         return source
+
+
+def _stamp(path: str) -> tuple[int, int, int]:
+    status = os.stat(path)
+    return status.st_ino, status.st_size, status.st_mtime_ns
 
 
 def refuse_pointer(source: Source, tensor: TensorProto) -> None:
