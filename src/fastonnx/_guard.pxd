@@ -4,7 +4,7 @@ from fastonnx._syscalls cimport Identity
 cdef struct Mapping:
     void* address
     Identity identity  # of the file when it was mapped
-    char* path  # or NULL
+    char* path  # or ""
     Py_ssize_t users
     int descriptor  # or -1
     int spare  # during a fork: the child's descriptor, with the child's lease

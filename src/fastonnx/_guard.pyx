@@ -104,15 +104,14 @@ cdef Mapping* find(const Identity* identity) noexcept nogil:
 
 
 cdef Mapping* create(int descriptor, const Identity* identity, const char* path) noexcept nogil:
-    cdef Mapping* mapping = <Mapping*>calloc(1, sizeof(Mapping) + (0 if path == NULL else strlen(path) + 1))
+    cdef Mapping* mapping = <Mapping*>calloc(1, sizeof(Mapping) + strlen(path) + 1)
     if mapping == NULL:
         return NULL
     mapping.address = system.map_file(descriptor, identity.size)
     if mapping.address == NULL:
         free(mapping)
         return NULL
-    if path != NULL:
-        mapping.path = strcpy(<char*>(mapping + 1), path)
+    mapping.path = strcpy(<char*>(mapping + 1), path)
     mapping.identity, mapping.descriptor, mapping.spare = identity[0], -1, -1
     mapping.next = bucket(identity)[0]
     bucket(identity)[0] = mapping
@@ -167,7 +166,7 @@ cdef bint protect(Mapping* mapping, int descriptor) noexcept nogil:
 
 cdef int open_own(Mapping* mapping, int descriptor) noexcept nogil:
     """Open the file anew. A lease on the mapped descriptor would last as long as any forked child's mapping."""
-    cdef int own = -1 if mapping.path == NULL else system.open_file(mapping.path)
+    cdef int own = system.open_file(mapping.path)
     if own >= 0 and not leads_to(own, mapping):
         system.close_file(own)
         own = -1
@@ -203,7 +202,7 @@ cdef bint look(Mapping* mapping, Identity* now) noexcept nogil:
     """The state of the mapped file, unless it is out of reach."""
     if mapping.descriptor >= 0 and system.identify(mapping.descriptor, now) == 0 and same_file(now, &mapping.identity):
         return True
-    return mapping.path != NULL and system.identify_path(mapping.path, now) == 0 and same_file(now, &mapping.identity)
+    return system.identify_path(mapping.path, now) == 0 and same_file(now, &mapping.identity)
 
 
 cdef bint is_vouched_for(Mapping* mapping, const Identity* now) noexcept nogil:

@@ -120,8 +120,8 @@ cdef int read_whole(FileSource source, int descriptor) except -1:
 
 
 cdef int map_whole(FileSource source, int descriptor) except -1:
-    cdef bytes path = None if source.path is None else PyUnicode_EncodeFSDefault(source.path)
-    source.mapping = open_mapping(descriptor, &source.opened, NULL if path is None else <const char*>path)
+    cdef bytes path = PyUnicode_EncodeFSDefault(source.path or "")
+    source.mapping = open_mapping(descriptor, &source.opened, path)
     if source.mapping != NULL:
         source.data, source.shared = <const uint8_t*>source.mapping.address, True
         if not source.mapping.leased and not source.mapping.detached:
