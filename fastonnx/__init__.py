@@ -35,10 +35,13 @@ load_from_string = load_model_from_string
 # Imported on first use, to keep `import fastonnx` quick: a submodule, or "module:attribute".
 _LAZY: dict[str, str] = {
     "AttributeReference": "_attributes:AttributeReference",
+    "WeightRef": "_weights.ref:WeightRef",
+    "Weights": "_weights.mapping:Weights",
     "attributes": "_attributes:attributes",
     "checker": "checker",
     "shape_inference": "shape_inference",
     "validate": "checker:validate",
+    "weights": "_weights.mapping:weights",
 }
 
 if TYPE_CHECKING:
@@ -46,6 +49,9 @@ if TYPE_CHECKING:
     from fastonnx import shape_inference as shape_inference
     from fastonnx._attributes import AttributeReference as AttributeReference
     from fastonnx._attributes import attributes as attributes
+    from fastonnx._weights.mapping import Weights as Weights
+    from fastonnx._weights.mapping import weights as weights
+    from fastonnx._weights.ref import WeightRef as WeightRef
     from fastonnx.checker import validate as validate
 else:
 

@@ -1,0 +1,1 @@
+"""A model's weights by name, wherever it keeps them."""

@@ -1,0 +1,109 @@
+"""`fastonnx.weights`: a lazy mapping from name to array."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fastonnx._load import File, as_model
+from fastonnx._message import Message
+from fastonnx._messages import GraphProto, ModelProto, TensorProto
+from fastonnx._scopes import Scope
+from fastonnx._weights.holders import Holder, holders_in, layout_of, name_of, type_name, value_of
+from fastonnx._weights.reading import read
+from fastonnx._weights.ref import WeightRef
+from fastonnx._weights.replacing import put, redeclare
+from fastonnx._weights.users import Users
+from fastonnx.errors import TensorError
+from fastonnx.numpy_helper import data_type_of, to_array
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike, NDArray
+
+
+def keyed(scopes: Sequence[Scope]) -> dict[str, Holder]:
+    """The first weight of a name has it as its key; later ones have the first free one of `name#2`, `name#3`..."""
+    names: list[str] = []
+    holders: list[Holder] = []
+    for scope in scopes:
+        own_names, own_holders = holders_in(scope)
+        names += own_names
+        holders += own_holders
+    if bytes in set(map(type, names)):  # not UTF-8
+        names = [name.decode(errors="backslashreplace") if isinstance(name, bytes) else name for name in names]
+    found = dict(zip(names, holders, strict=True))
+    if len(found) == len(names):
+        return found
+    taken, last_numbers, found = set(found), dict[str, int](), {}
+    for name, holder in zip(names, holders, strict=True):
+        key = name
+        while key in found or (key != name and key in taken):
+            last_numbers[name] = last_numbers.get(name, 1) + 1
+            key = f"{name}#{last_numbers[name]}"
+        found[key] = holder
+    return found
+
+
+class Weights(Mapping[str, "NDArray[Any]"]):
+    """The weights that a model had when this was made. Nothing is read until an array is asked for."""
+
+    def __init__(self, model: ModelProto) -> None:
+        self.model = model
+        self._holders = keyed([*model._find(GraphProto), *model.functions])
+        self._users = Users()
+
+    def __getitem__(self, name: str) -> NDArray[Any]:
+        holder = self._holders[name]
+        return to_array(holder) if type(holder) is TensorProto else read(value_of(holder))
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._holders
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._holders)
+
+    def __len__(self) -> int:
+        return len(self._holders)
+
+    # Mapping's would read every array, and then fail to compare them.
+    __eq__ = object.__eq__
+    __hash__ = object.__hash__
+
+    def __repr__(self) -> str:
+        return f"<Weights: {len(self):,} of the graph {self.model.graph.name!r}>"
+
+    def ref(self, name: str) -> WeightRef:
+        """A weight's type, shape and place, to be read later or elsewhere."""
+        return WeightRef(name, self._holders[name], self._users)
+
+    def refs(self) -> list[WeightRef]:
+        """A ref for every weight."""
+        return [WeightRef(name, holder, self._users) for name, holder in self._holders.items()]
+
+    def replace(self, name: str, array: ArrayLike, *, force: bool = False) -> None:
+        """Give a weight of `model` a snapshot of new values. Another shape or type needs `force`."""
+        holder, array = self._holders[name], np.asarray(array)
+        old, new = layout_of(value_of(holder)), (data_type_of(array.dtype), array.shape)
+        scope: Message | None = holder._parent
+        if not isinstance(scope, Scope):
+            raise KeyError(f"{name_of(holder)!r} has been removed from the model")
+        if old != new and not force:
+            raise TensorError(
+                f"The weight {name!r} is {type_name(old[0])} {list(old[1])}, and the new array is {type_name(new[0])} "
+                f"{list(array.shape)}. Convert the array, or pass force=True.",
+                path=holder._path,
+                names=(name,),
+            )
+        put(holder, array)
+        if old != new:
+            redeclare(holder, scope, *new)
+
+
+def weights(model: ModelProto | File | bytes, **load_options: Any) -> Weights:
+    """The weights of a model, or of the one at a path or URL, by the names that nodes use for them.
+
+    Initializers, sparse initializers, and Constant and FileConstant nodes count, in subgraphs and functions too.
+    """
+    return Weights(as_model(model, **load_options))

@@ -1,0 +1,89 @@
+"""A weight as a few plain values that another process can read it from: ranges of files, not their bytes."""
+
+from __future__ import annotations
+
+import os
+import platform
+import weakref
+import zlib
+from typing import Any
+
+from fastonnx._external.references import is_reference
+from fastonnx._listing import span_of
+from fastonnx._mapping import FileSource, open_source
+from fastonnx._messages import AttributeProto, SparseTensorProto, TensorProto
+from fastonnx._source import Payload, Source
+from fastonnx._weights.holders import Value
+from fastonnx._weights.reading import raw_payload, read
+from fastonnx.errors import SourceChangedError
+
+_READ_FLAGS = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
+_opened: weakref.WeakValueDictionary[tuple[Any, ...], Source] = weakref.WeakValueDictionary()
+
+
+def file_of(source: Source) -> str | None:
+    return source.path if isinstance(source, FileSource) else None
+
+
+def _host() -> int:
+    return zlib.crc32(os.fsencode(platform.node()))
+
+
+def _reopen(path: str, host: int, inode: int, size: int, modified: int) -> Source:
+    try:
+        descriptor = os.open(path, _READ_FLAGS)
+    except FileNotFoundError:
+        raise SourceChangedError(f"{path!r}, which this weight refers to, does not exist here.", file=path) from None
+    try:
+        status = os.fstat(descriptor)
+        key = path, status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns
+        source = _opened.get(key)
+        # Another machine may number the same file differently, or have a copy of it.
+        if key[3:] == (size, modified) and (status.st_ino == inode or host != _host()):
+            source = source or open_source(descriptor, path, path, True)
+            if isinstance(source, FileSource) and source.identity[2:] == (size, modified):
+                return _opened.setdefault(key, source)
+    finally:
+        os.close(descriptor)
+    raise SourceChangedError(
+        f"{path!r} has changed since this reference to a weight in it was made. Open the model again.", file=path
+    )
+
+
+def _pack_payload(payload: Payload) -> Any:
+    source = payload.source
+    if isinstance(source, FileSource) and source.path is not None:
+        return (source.path, _host(), *source.identity[1:]), payload.offset, payload.size
+    return bytes(payload)  # no file has them
+
+
+def _unpack_payload(packed: Any) -> Payload:
+    if isinstance(packed, bytes):
+        return Payload.of(packed)
+    file, offset, size = packed
+    return Payload(_reopen(*file), offset, size)
+
+
+def pack(value: Value) -> tuple[Any, ...]:
+    if isinstance(value, SparseTensorProto):
+        return "sparse", tuple(value.dims), pack(value.values), value.HasField("indices") and pack(value.indices)
+    if isinstance(value, TensorProto) and (payload := raw_payload(value)) is not None:
+        return "raw", value.data_type, tuple(value.dims), _pack_payload(payload)
+    if isinstance(value, TensorProto) and is_reference(value):
+        read(value)  # it is malformed: say how, rather than have its location looked for in another folder
+    span = span_of(value)
+    pieces = value._pieces() if span is None else [span]
+    return "tensor" if isinstance(value, TensorProto) else "attribute", *map(_pack_payload, pieces)
+
+
+def unpack(packed: tuple[Any, ...]) -> Any:
+    match packed:
+        case "sparse", dims, values, indices:
+            return SparseTensorProto(dims=dims, values=unpack(values), indices=unpack(indices) if indices else None)
+        case "raw", data_type, dims, payload:
+            tensor = TensorProto(data_type=data_type, dims=dims)
+            tensor._set_payload("raw_data", _unpack_payload(payload))
+            return tensor
+    cls = TensorProto if packed[0] == "tensor" else AttributeProto
+    pieces = [_unpack_payload(piece) for piece in packed[1:]]
+    return cls.FromString(pieces[0] if len(pieces) == 1 else b"".join(pieces))

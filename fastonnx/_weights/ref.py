@@ -1,0 +1,204 @@
+"""`WeightRef`: a weight that has not been read."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from fastonnx import _dlpack
+from fastonnx._dtypes import DATA_TYPES
+from fastonnx._messages import SparseTensorProto, TensorProto
+from fastonnx._scopes import Scope
+from fastonnx._tensors import raw_byte_count
+from fastonnx._weights import portable
+from fastonnx._weights.holders import Holder, Kind, Value, kind_of, layout_of, name_of, type_name, value_of
+from fastonnx._weights.reading import blocks, raw_payload, read, select, stored_size
+from fastonnx._weights.users import User, Users
+
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike, NDArray
+
+_MAX_RANK = 64  # numpy's
+Place = tuple[str | None, int | None]  # a file, and an offset in it
+
+
+class _Pickled(NamedTuple):
+    """A weight as it was when its ref was pickled. Each read opens the file and checks it."""
+
+    packed: tuple[Any, ...]
+    kind: Kind
+    path: str
+    users: tuple[User, ...]
+    stored_bytes: int
+    place: Place
+
+    def value(self) -> Value:
+        value: Value = portable.unpack(self.packed)
+        return value
+
+    def pickled(self) -> _Pickled:
+        return self
+
+
+class _InModel:
+    """A weight in this process. The copy shares its bytes, and is not touched by later edits."""
+
+    __slots__ = ("_copy", "_holder", "_users")
+
+    def __init__(self, holder: Holder, users: Users) -> None:
+        self._holder, self._copy, self._users = holder, holder.__copy__(), users
+
+    @property
+    def kind(self) -> Kind:
+        return kind_of(self._copy)
+
+    @property
+    def path(self) -> str:
+        return self._holder._path
+
+    @property
+    def users(self) -> tuple[User, ...]:
+        scope = self._holder._parent
+        return self._users.of(name_of(self._copy), scope) if isinstance(scope, Scope) else ()
+
+    @property
+    def stored_bytes(self) -> int:
+        return stored_size(self.value())
+
+    @property
+    def place(self) -> Place:
+        value = self.value()
+        payload = raw_payload(value.values if isinstance(value, SparseTensorProto) else value)
+        file = portable.file_of(self._copy._source if payload is None else payload.source)
+        return file, None if file is None or payload is None or isinstance(value, SparseTensorProto) else payload.offset
+
+    def value(self) -> Value:
+        return value_of(self._copy)
+
+    def pickled(self) -> _Pickled:
+        return _Pickled(portable.pack(self.value()), self.kind, self.path, self.users, self.stored_bytes, self.place)
+
+
+class WeightRef:
+    """One weight's facts, and a way to read it. It pickles as a reference to its file, not as its values."""
+
+    __slots__ = ("_weight", "data_type", "name", "shape")
+
+    def __init__(self, name: str, holder: Holder, users: Users) -> None:
+        self.name = name
+        self.data_type, self.shape = layout_of(value_of(holder))
+        self._weight: _InModel | _Pickled = _InModel(holder, users)
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        return self.name, self.data_type, self.shape, self._weight.pickled()
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self.name, self.data_type, self.shape, self._weight = state
+
+    def __repr__(self) -> str:
+        return f"<WeightRef {self.name!r}: {type_name(self.data_type)} {list(self.shape)} at {self.path}>"
+
+    def _refuse_bad_layout(self) -> None:
+        raw_byte_count(TensorProto(name=self.name, data_type=self.data_type, dims=self.shape))
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        if self.data_type not in DATA_TYPES:
+            self._refuse_bad_layout()
+        return DATA_TYPES[self.data_type].numpy
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        """The number of elements."""
+        if len(self.shape) > _MAX_RANK or min(self.shape, default=0) < 0:
+            self._refuse_bad_layout()
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        """That of the array."""
+        bits = DATA_TYPES[self.data_type].bits if self.data_type in DATA_TYPES else 0
+        return self.size * ((bits + 7) // 8 or self.dtype.itemsize)
+
+    @property
+    def stored_bytes(self) -> int:
+        """The size as raw data: less than `nbytes` for sparse tensors and for types of under 8 bits."""
+        return self._weight.stored_bytes
+
+    @property
+    def kind(self) -> Kind:
+        return self._weight.kind
+
+    @property
+    def path(self) -> str:
+        """Where in the model it is, such as `graph.initializer[3]`."""
+        return self._weight.path
+
+    @property
+    def file(self) -> str | None:
+        """The file or URL that holds the values, or None if only memory does."""
+        return self._weight.place[0]
+
+    @property
+    def offset(self) -> int | None:
+        """Where in `file` the values start, if they are raw bytes."""
+        return self._weight.place[1]
+
+    @property
+    def users(self) -> tuple[User, ...]:
+        """The `op_type` and `name` of the first three nodes that read it."""
+        return self._weight.users
+
+    def numpy(self, *, aligned: bool = False) -> NDArray[Any]:
+        """The values, as `numpy_helper.to_array` gives them: a read-only view of the file where that can be."""
+        array = read(self._weight.value())
+        return array.copy() if aligned and not array.flags.aligned else array
+
+    def blocks(self) -> Iterator[NDArray[Any]]:
+        """The flattened values as small consecutive arrays, for a weight of any size in little memory."""
+        return blocks(self._weight.value(), self.size)
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        array = self.numpy()
+        if copy is False and dtype is not None and np.dtype(dtype) != array.dtype:
+            raise ValueError(f"{self.name!r} is {array.dtype}, and cannot become {np.dtype(dtype)} without a copy")
+        return array.astype(array.dtype if dtype is None else dtype, copy=bool(copy))
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("len() of a weight without dimensions")
+        return self.shape[0]
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __getitem__(self, key: Any) -> Any:
+        """As numpy indexes. Only the rows that are selected along the first axis are read."""
+        return select(self._weight.value(), key)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return _dlpack.DEVICE
+
+    def __dlpack__(
+        self,
+        *,
+        stream: object = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> object:
+        """An aligned copy, which the consumer owns and may write to."""
+        if stream not in (None, -1) or (dl_device is not None and tuple(dl_device) != _dlpack.DEVICE):
+            raise BufferError("A weight is exported to the CPU only, which has no streams.")
+        if copy is False:
+            raise BufferError("A weight is exported as a copy, since its file is read-only; numpy() gives a view.")
+        if _dlpack.type_code(self.dtype) is None:
+            raise BufferError(f"The weight {self.name!r} is {self.dtype}, which is not exported; use numpy().")
+        return _dlpack.export(self.numpy(), max_version is not None and max_version[0] >= 1)
