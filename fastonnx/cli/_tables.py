@@ -22,6 +22,7 @@ class Column(NamedTuple):
     style: str = ""
     right: bool = False
     folds: bool = False  # on a narrow terminal it continues on the next line; other columns keep their width
+    width: int = 0  # at least, so that tables below one another line up
 
 
 @functools.cache
@@ -59,7 +60,8 @@ def print_table(columns: Sequence[Column], rows: Sequence[Sequence[str]]) -> Non
 def _print_plain(columns: Sequence[Column], rows: list[list[str]]) -> None:
     if not rows:
         return
-    widths = [min(max(map(len, cells)), MAX_PADDING) for cells in zip(*rows, strict=True)]
+    longest = [min(max(map(len, cells)), MAX_PADDING) for cells in zip(*rows, strict=True)]
+    widths = [max(column.width, length) for column, length in zip(columns, longest, strict=True)]
     layout = "  ".join(f"%{width if column.right else -width}s" for column, width in zip(columns, widths, strict=True))
     sys.stdout.write("".join([(layout % tuple(row)).rstrip() + "\n" for row in rows]))
 
@@ -75,6 +77,7 @@ def _print_styled(columns: Sequence[Column], rows: list[list[str]], has_titles: 
             justify="right" if column.right else "left",
             no_wrap=not column.folds,
             overflow="fold",
+            min_width=column.width,
         )
     for row in rows:
         table.add_row(*row)

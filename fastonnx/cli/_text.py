@@ -7,8 +7,8 @@ import sys
 from collections.abc import Iterable
 from typing import Any
 
-from fastonnx._dtypes import DATA_TYPES
 from fastonnx._messages import TypeProto
+from fastonnx._weights.holders import type_name
 
 
 def as_text(name: str | bytes) -> str:
@@ -48,12 +48,6 @@ def count_text(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def data_type_text(number: int) -> str:
-    if number not in DATA_TYPES:
-        return f"undefined({number})"
-    return "string" if DATA_TYPES[number].bits == 0 else DATA_TYPES[number].numpy_name
-
-
 def shape_text(shape: Iterable[Any]) -> str:
     return f"[{', '.join(['?' if dim is None else str(dim) for dim in shape])}]"
 
@@ -72,15 +66,15 @@ def type_text(value_type: TypeProto, *, with_shape: bool = True) -> str:
     suffix = "" if shape is None else shape_text(shape)
     match value_type.WhichOneof("value"):
         case "tensor_type":
-            return data_type_text(value_type.tensor_type.elem_type) + suffix
+            return type_name(value_type.tensor_type.elem_type) + suffix
         case "sparse_tensor_type":
-            return f"sparse {data_type_text(value_type.sparse_tensor_type.elem_type)}{suffix}"
+            return f"sparse {type_name(value_type.sparse_tensor_type.elem_type)}{suffix}"
         case "sequence_type":
             return f"sequence<{type_text(value_type.sequence_type.elem_type)}>"
         case "optional_type":
             return f"optional<{type_text(value_type.optional_type.elem_type)}>"
         case "map_type":
-            return f"map<{data_type_text(value_type.map_type.key_type)}, {type_text(value_type.map_type.value_type)}>"
+            return f"map<{type_name(value_type.map_type.key_type)}, {type_text(value_type.map_type.value_type)}>"
         case "opaque_type":
             return f"opaque<{as_text(value_type.opaque_type.domain)}, {as_text(value_type.opaque_type.name)}>"
     return "unknown"

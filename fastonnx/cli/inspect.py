@@ -1,20 +1,124 @@
-"""`fastonnx inspect`: versions, inputs and outputs, operators and weights."""
+"""`fastonnx inspect`: versions, inputs and outputs, operators, where the bytes go, and the external files."""
 
 from __future__ import annotations
 
 import argparse
-from collections import Counter
+import shutil
+import textwrap
 
-import fastonnx
+from fastonnx.cli._arguments import add_json, add_model, open_model
+from fastonnx.cli._summary import Report, summarise
+from fastonnx.cli._tables import Column, bar, print_line, print_table
+from fastonnx.cli._text import as_text, count_text, print_json, safe, shape_text, size_text
+
+MAX_ROWS = 8  # of each breakdown
+MAX_ITEMS = 24  # of every other list
+MAX_VALUE = 100  # characters of a metadata value
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model")
+    add_model(parser)
+    parser.add_argument("--all", action="store_true", help="cut no list or value short")
+    add_json(parser)
+
+
+def _print_list(columns: list[Column], rows: list[list[str]], everything: bool) -> None:
+    if not rows:
+        return
+    shown = rows if everything or len(rows) <= MAX_ITEMS + 1 else rows[:MAX_ITEMS]
+    print_line()
+    print_table(columns, shown)
+    if len(shown) < len(rows):
+        print_line(f"and {len(rows) - len(shown):,} more (--all lists them)", "dim")
+
+
+def _print_facts(report: Report, everything: bool) -> None:
+    weights = report["weights"]
+    parts = [count_text(report[f"{noun}s"], noun) for noun in ("subgraph", "function") if report[f"{noun}s"]]
+    facts = [
+        ("IR version", str(report["ir_version"])),
+        ("Opsets", ", ".join(f"{domain} {version}" for domain, version in report["opsets"].items())),
+        ("Producer", f"{as_text(report['producer_name'])} {as_text(report['producer_version'])}".strip()),
+        ("Domain", as_text(report["domain"])),
+        ("Version", str(report["model_version"] or "")),
+        ("About", as_text(report["doc_string"])),
+        ("Graph", ", ".join(filter(None, [as_text(report["graph"]), count_text(report["nodes"], "node"), *parts]))),
+        (
+            "Weights",
+            f"{count_text(weights['count'], 'tensor')}, {count_text(weights['parameters'], 'parameter')}, "
+            f"{size_text(weights['bytes'])}",
+        ),
+    ]
+
+    def short(value: str) -> str:
+        return value if everything or len(value) <= MAX_VALUE else value[:MAX_VALUE] + "..."
+
+    print_table([Column(style="dim"), Column(folds=True)], [(key, short(value)) for key, value in facts if value])
+    metadata = [[key, short(as_text(value))] for key, value in report["metadata"].items()]
+    _print_list([Column("Metadata", "cyan", folds=True), Column(folds=True)], metadata, everything)
+
+
+def _print_operators(operators: dict[str, int]) -> None:
+    if operators:
+        print_line()
+        print_line("Operators", "bold")
+        # NUL, which safe() leaves nowhere else, keeps a count on the line of its operator.
+        text = ", ".join(f"{safe(name)}\0{count:,}" for name, count in operators.items())
+        for line in textwrap.wrap(text, min(shutil.get_terminal_size().columns, 100), break_on_hyphens=False):
+            print_line(line.replace("\0", " "))
+
+
+def _print_breakdown(title: str, groups: dict[str, Report], total: int, everything: bool) -> None:
+    shown = list(groups.items())
+    if not everything and len(shown) > MAX_ROWS + 1:
+        rest = [group for _, group in shown[MAX_ROWS:]]
+        shown[MAX_ROWS:] = [(f"({len(rest):,} more)", {key: sum(group[key] for group in rest) for key in rest[0]})]
+    rows = []
+    for name, group in shown:
+        share = group["bytes"] / (total or 1)
+        numbers = f"{group['count']:,}", f"{group['parameters']:,}", size_text(group["bytes"]), f"{share:.0%}"
+        rows.append((name, *numbers, bar(share)))
+    print_line()
+    numeric = [Column(heading, right=True) for heading in ("Tensors", "Parameters", "Size", "")]
+    print_table([Column(title, "cyan", folds=True, width=20), *numeric, Column(style="green")], rows)
+
+
+def _print_files(files: list[Report], everything: bool) -> None:
+    files = sorted(files, key=lambda file: file["state"] == "ok")
+    rows = [[file["location"], f"{file['tensors']:,}", size_text(file["bytes"]), file["state"]] for file in files]
+    columns = [Column("External file", "cyan", folds=True, width=20), Column("Tensors", right=True)]
+    _print_list([*columns, Column("Size", right=True), Column("State")], rows, everything)
+
+
+def _print_problems(problems: list[str], everything: bool) -> None:
+    if problems:
+        print_line()
+    for problem in problems if everything else problems[:MAX_ROWS]:
+        print_line(problem, "yellow")
+    if not everything and len(problems) > MAX_ROWS:
+        print_line(f"and {len(problems) - MAX_ROWS:,} more problems (--all lists them)", "dim")
 
 
 def run(options: argparse.Namespace) -> int:
-    model = fastonnx.load(options.model, load_external_data=False)
-    print(repr(model))
-    for op_type, count in Counter(node.op_type for node in fastonnx.iter_nodes(model)).most_common():
-        print(f"{count:8} {op_type!r}")
+    model = open_model(options.model, options, load_external_data=False)
+    report = {"model": model._source.name, **summarise(model)}
+    if options.json:
+        print_json(report)
+        return 0
+    print_line(f"{report['model'] or 'standard input'} ({size_text(report['size'])})", "bold")
+    _print_facts(report, options.all)
+    for title in ("Inputs", "Outputs"):
+        rows = [
+            [value["name"], value["type"], "" if value["shape"] is None else shape_text(value["shape"])]
+            for value in report[title.lower()]
+        ]
+        _print_list([Column(title, "cyan", folds=True, width=20), Column(), Column(folds=True)], rows, options.all)
+    _print_operators(report["operators"])
+    weights = report["weights"]
+    for title, key in (("By type", "by_type"), ("By operator", "by_operator"), ("By name", "by_prefix")):
+        if weights[key]:
+            _print_breakdown(f"Weights {title.lower()}", weights[key], weights["bytes"], options.all)
+    _print_files(report["external_files"], options.all)
+    file_problems = [file["problem"] for file in report["external_files"] if file["problem"]]
+    _print_problems(file_problems + report["problems"], options.all)
     return 0
