@@ -19,6 +19,8 @@ from fastonnx._load import load_model as load_model
 from fastonnx._load import load_model_from_string as load_model_from_string
 from fastonnx._load import load_tensor as load_tensor
 from fastonnx._load import load_tensor_from_string as load_tensor_from_string
+from fastonnx._save import save_model as save_model
+from fastonnx._save import save_tensor as save_tensor
 from fastonnx._walk import iter_graphs as iter_graphs
 from fastonnx._walk import iter_nodes as iter_nodes
 from fastonnx._walk import iter_tensors as iter_tensors
@@ -31,6 +33,7 @@ from fastonnx.errors import ValidationError as ValidationError
 
 load = load_model
 load_from_string = load_model_from_string
+save = save_model
 
 # Imported on first use, to keep `import fastonnx` quick: a submodule, or "module:attribute".
 _LAZY: dict[str, str] = {
@@ -39,6 +42,10 @@ _LAZY: dict[str, str] = {
     "Weights": "_weights.mapping:Weights",
     "attributes": "_attributes:attributes",
     "checker": "checker",
+    "convert_model_to_external_data": "external_data_helper:convert_model_to_external_data",
+    "external_data_helper": "external_data_helper",
+    "helper": "helper",
+    "load_external_data_for_model": "external_data_helper:load_external_data_for_model",
     "shape_inference": "shape_inference",
     "validate": "checker:validate",
     "weights": "_weights.mapping:weights",
@@ -46,6 +53,8 @@ _LAZY: dict[str, str] = {
 
 if TYPE_CHECKING:
     from fastonnx import checker as checker
+    from fastonnx import external_data_helper as external_data_helper
+    from fastonnx import helper as helper
     from fastonnx import shape_inference as shape_inference
     from fastonnx._attributes import AttributeReference as AttributeReference
     from fastonnx._attributes import attributes as attributes
@@ -53,6 +62,8 @@ if TYPE_CHECKING:
     from fastonnx._weights.mapping import weights as weights
     from fastonnx._weights.ref import WeightRef as WeightRef
     from fastonnx.checker import validate as validate
+    from fastonnx.external_data_helper import convert_model_to_external_data as convert_model_to_external_data
+    from fastonnx.external_data_helper import load_external_data_for_model as load_external_data_for_model
 else:
 
     def __getattr__(name: str) -> Any:

@@ -99,7 +99,7 @@ def load_tensors(tensors: Iterable[TensorProto], folder: Folder) -> None:
         attach(tensor, payload)
 
 
-def _folder_for(origin: Origin | None, base_dir: str | os.PathLike[str] | None) -> Folder:
+def folder_for(origin: Origin | None, base_dir: str | os.PathLike[str] | None) -> Folder:
     own = origin.folder if origin else None
     if own is not None and (not base_dir or os.path.normpath(absolute(os.fspath(base_dir))) == own.path):
         return own
@@ -140,7 +140,7 @@ def _unit(tensor: TensorProto, reference: Reference, file: Source, origin: Origi
 def external_payload(tensor: TensorProto, base_dir: str | os.PathLike[str] | None = None) -> Payload:
     """The bytes that a tensor refers to: in `base_dir`, or beside the model that it came from."""
     reference, origin = Reference(tensor), origin_of(tensor)
-    folder = _folder_for(origin, base_dir)
+    folder = folder_for(origin, base_dir)
     file = origin.held.get(reference.location) if origin and (not base_dir or folder is origin.folder) else None
     if file is None:
         file = _open(folder, reference.location, tensor)

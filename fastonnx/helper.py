@@ -1,0 +1,198 @@
+"""The everyday part of `onnx.helper`, with the same signatures and results."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fastonnx._builders import ATTRIBUTE_FIELDS, make_attribute, make_node, make_tensor_value_info
+from fastonnx._dtypes import DATA_TYPES, DataType
+from fastonnx._messages import (
+    IR_VERSION,
+    AttributeProto,
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    OperatorSetIdProto,
+    SparseTensorProto,
+    TensorProto,
+    ValueInfoProto,
+)
+from fastonnx.numpy_helper import _pack, data_type_of
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+__all__ = [
+    "get_attribute_value",
+    "get_node_attr_value",
+    "make_attribute",
+    "make_graph",
+    "make_model",
+    "make_node",
+    "make_operatorsetid",
+    "make_opsetid",
+    "make_tensor",
+    "make_tensor_value_info",
+    "np_dtype_to_tensor_dtype",
+    "set_model_props",
+    "tensor_dtype_to_field",
+    "tensor_dtype_to_np_dtype",
+    "tensor_dtype_to_storage_tensor_dtype",
+    "tensor_dtype_to_string",
+]
+
+_NEWEST_OPSET = 29
+_LIST_FIELDS = {field.name for field in AttributeProto.DESCRIPTOR.fields if field.is_repeated}
+
+
+def tensor_dtype_to_np_dtype(tensor_dtype: int) -> np.dtype[Any]:
+    return DATA_TYPES[tensor_dtype].numpy
+
+
+def tensor_dtype_to_field(tensor_dtype: int) -> str:
+    """The field of TensorProto that holds this type's values when they are not raw."""
+    return DATA_TYPES[tensor_dtype].field
+
+
+def tensor_dtype_to_storage_tensor_dtype(tensor_dtype: int) -> int:
+    """The data type of that field."""
+    number: int = TensorProto.DataType.Value(tensor_dtype_to_field(tensor_dtype).removesuffix("_data").upper())
+    return number
+
+
+def tensor_dtype_to_string(tensor_dtype: int) -> str:
+    return f"TensorProto.{DATA_TYPES[tensor_dtype].name}"
+
+
+def np_dtype_to_tensor_dtype(np_dtype: np.dtype[Any]) -> int:
+    return data_type_of(np.dtype(np_dtype))
+
+
+def get_attribute_value(attr: AttributeProto) -> Any:
+    """The value in the field that the attribute's type names; None if it has no type."""
+    if attr.ref_attr_name:
+        raise ValueError(f"Attribute {attr.name!r} has no value: it refers to its function's {attr.ref_attr_name!r}.")
+    field = ATTRIBUTE_FIELDS.get(attr.type)
+    if field is None:
+        return None
+    return getattr(attr, field)[:] if field in _LIST_FIELDS else getattr(attr, field)
+
+
+def get_node_attr_value(node: NodeProto, attr_name: str) -> Any:
+    found = [attribute for attribute in node.attribute if attribute.name == attr_name]
+    if len(found) != 1:
+        raise ValueError(f"Node {node.name!r} has {len(found) or 'no'} attributes named {attr_name!r}.")
+    return get_attribute_value(found[0])
+
+
+def _raw_bytes(values: object, data_type: DataType) -> bytes:
+    if isinstance(values, bytes):
+        return values
+    if not isinstance(values, np.ndarray):
+        raise TypeError(f"Raw values are bytes or a numpy array, not {type(values).__name__}.")
+    if data_type.bits < 8:
+        return _pack(values.ravel().view(np.uint8), data_type.bits).tobytes()
+    return values.astype(values.dtype.newbyteorder("<"), copy=False).tobytes()
+
+
+def _to_exponents(values: NDArray[Any]) -> NDArray[np.uint8]:
+    """FLOAT8E8M0's bits: the power of two at or above each magnitude, within the type's range; or 255 for NaN."""
+    magnitudes = np.abs(values if values.dtype == np.float64 else values.astype(np.float32)).astype(np.float64)
+    fractions, exponents = np.frexp(np.clip(magnitudes, 2.0**-127, 2.0**127))
+    return np.where(np.isfinite(magnitudes), exponents + 127 - (fractions == 0.5), 255).astype(np.uint8)
+
+
+def _converted(values: Any, data_type: DataType) -> NDArray[Any]:
+    if data_type.number == TensorProto.FLOAT8E8M0:
+        return _to_exponents(np.asarray(values))
+    if data_type.name.startswith("FLOAT8"):  # these saturate, as the Cast operator does
+        import ml_dtypes
+
+        limits = ml_dtypes.finfo(data_type.numpy)  # type: ignore[no-untyped-call]
+        return np.asarray(np.clip(np.asarray(values), limits.min, limits.max)).astype(data_type.numpy)
+    return np.asarray(values, data_type.numpy)
+
+
+def _entries(values: NDArray[Any], data_type: DataType) -> Any:
+    """A flat array's values in the form that the typed field holds, and at its width."""
+    if data_type.bits == 0:
+        return [item.encode() if isinstance(item, str) else item for item in values.tolist()]
+    if data_type.field in ("float_data", "double_data"):
+        return values.view(np.float32 if data_type.field == "float_data" else np.float64)
+    if data_type.bits in (2, 4):
+        values = _pack(values.view(np.uint8), data_type.bits)
+    elif "FLOAT" in data_type.name:
+        values = values.view(f"u{values.itemsize}")
+    return values.astype(data_type.field.removesuffix("_data"), copy=False)
+
+
+def make_tensor(name: str, data_type: int, dims: Sequence[int], vals: Any, raw: bool = False) -> TensorProto:
+    """A tensor with its values in the typed field; or with `raw`, bytes or an array as its raw_data."""
+    tensor = TensorProto(name=name, data_type=data_type, dims=dims)
+    row, count = DATA_TYPES[data_type], math.prod(dims)
+    if raw:
+        if row.bits == 0:
+            raise TypeError("Strings cannot be raw data.")
+        tensor.raw_data = content = _raw_bytes(vals, row)
+        unit, expected, actual = "bytes", row.byte_count(count), len(content)
+    else:
+        values = _converted(vals, row).ravel()
+        getattr(tensor, row.field).extend(_entries(values, row))
+        unit, expected, actual = "values", count, values.size
+    if actual != expected:
+        raise ValueError(f"Tensor {name!r} of shape {list(dims)} needs {expected} {unit}, but is given {actual}.")
+    return tensor
+
+
+def make_graph(
+    nodes: Sequence[NodeProto],
+    name: str,
+    inputs: Sequence[ValueInfoProto],
+    outputs: Sequence[ValueInfoProto],
+    initializer: Sequence[TensorProto] | None = None,
+    doc_string: str | None = None,
+    value_info: Sequence[ValueInfoProto] | None = None,
+    sparse_initializer: Sequence[SparseTensorProto] | None = None,
+) -> GraphProto:
+    return GraphProto(
+        node=nodes,
+        name=name,
+        input=inputs,
+        output=outputs,
+        initializer=initializer,
+        doc_string=doc_string or None,
+        value_info=value_info,
+        sparse_initializer=sparse_initializer,
+    )
+
+
+def make_opsetid(domain: str, version: int) -> OperatorSetIdProto:
+    return OperatorSetIdProto(domain=domain, version=version)
+
+
+make_operatorsetid = make_opsetid
+
+
+def make_model(graph: GraphProto, **kwargs: Any) -> ModelProto:
+    """A model of the newest IR version and opset. Keywords: `opset_imports`, `functions`, and any scalar field."""
+    opsets = kwargs.pop("opset_imports", None)
+    model = ModelProto(
+        ir_version=IR_VERSION,
+        opset_import=[OperatorSetIdProto(version=_NEWEST_OPSET)] if opsets is None else opsets,
+        functions=kwargs.pop("functions", None),
+    )
+    model.graph.CopyFrom(graph)
+    for field, value in kwargs.items():
+        setattr(model, field, value)
+    return model
+
+
+def set_model_props(model: ModelProto, dict_value: Mapping[str, str]) -> None:
+    """Replace the model's metadata_props."""
+    del model.metadata_props[:]
+    for key, value in dict_value.items():
+        model.metadata_props.add(key=key, value=value)
