@@ -35,6 +35,8 @@ class AttributeReference(NamedTuple):
     type: int
 
 
+MAX_SHOWN = 300  # characters of a name that many messages may repeat
+
 _SINGLE_FIELDS = {
     "f": AttributeProto.FLOAT,
     "i": AttributeProto.INT,
@@ -121,7 +123,8 @@ def attributes(node: NodeProto, *, strings: Literal["str", "bytes"] = "str") -> 
 
 
 def describe_node(node: NodeProto) -> str:
-    return f"the {node.op_type!r} node {node.name!r}" if node.name else f"an unnamed {node.op_type!r} node"
+    op_type, name = node.op_type[:MAX_SHOWN], node.name[:MAX_SHOWN]
+    return f"the {op_type!r} node {name!r}" if name else f"an unnamed {op_type!r} node"
 
 
 def _value(attribute: AttributeProto, decode: bool) -> Any:

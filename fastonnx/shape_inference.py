@@ -37,6 +37,6 @@ def infer_shapes(
     stand_in = StandIn(as_model(model, **load_options))
     try:
         inferred = inference.C.infer_shapes(serialize(stand_in.skeleton), check_type, strict_mode, data_prop)
-    except (inference.InferenceError, checker.ValidationError, ValueError) as error:
+    except (inference.InferenceError, checker.ValidationError, ValueError, IndexError, RuntimeError) as error:
         raise InferenceError(str(error).strip(), code="shape-inference-failed") from None
     return stand_in.restore(ModelProto.FromString(inferred))

@@ -30,7 +30,7 @@ def codes(model, **options):
     return [problem.code for problem in fastonnx.validate(model, **options)]
 
 
-@pytest.mark.filterwarnings("ignore:.*experimental")
+@pytest.mark.filterwarnings("ignore:.*experimental", "ignore:.*older schemas")
 @pytest.mark.parametrize("cls", PARTS)
 def test_parts_get_onnxs_verdict(cls):
     rng, verdicts = random.Random(0), set()

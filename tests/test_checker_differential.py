@@ -9,7 +9,7 @@ from google.protobuf.descriptor import FieldDescriptor as Field
 
 import fastonnx
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*experimental")
+pytestmark = pytest.mark.filterwarnings("ignore:.*experimental", "ignore:.*older schemas")
 
 NUMBERS = [0, 0, 1, 1, 2, 3, 6, 7, 8, 9, 10, 13, 14, 15, 16, 17, 21, 25, 27, 29, 99, -1, 2**31 - 1]
 WORDS = ["", "", "ai.onnx", "ai.onnx.ml", "__x", "Relu", "Upsample", "Scale", "BatchNormalization", "axis", "location"]

@@ -63,6 +63,13 @@ def chain(length):
     return append("functions", *(function(f"f{i}", [calls[i]]) for i in range(length)))
 
 
+def reuse(*nodes, scope="functions[0].node"):
+    """Use the function's default graph, which reads "leaky" and defines "default", again after these nodes."""
+    again = helper.make_node("Use", [], ["again"], domain="local")
+    again.attribute.append(reference("g", "body", A.GRAPH))
+    return append(scope, *nodes, again)
+
+
 def indices(values, dtype=np.int64):
     return change(SPARSE, indices=array("", values, dtype))
 
@@ -206,6 +213,19 @@ FAULTS = {
     ),
     "default reads ahead": (
         change(f"{INNER}.attribute_proto[1].g.node[0]", input=["b"]),
+        "input-not-defined",
+        f"{INNER}.attribute_proto[1].g.node[0].input[0]",
+    ),
+    "default clashes at a later use": (
+        reuse(helper.make_node("Neg", ["a"], ["default"])),
+        "not-ssa",
+        f"{INNER}.attribute_proto[1].g.node[0].output[0]",
+    ),
+    "default reads a subgraph's value outside": (
+        both(
+            change(f"{INNER}.attribute_proto[1].g.node[0]", input=["other"]),
+            reuse(scope=f"{INNER}.node[2].attribute[0].g.node"),
+        ),
         "input-not-defined",
         f"{INNER}.attribute_proto[1].g.node[0].input[0]",
     ),
@@ -392,6 +412,7 @@ HARMLESS = {
     "initializer is an input": append("graph.input", info("w")),
     "subgraph input shadows": append(f"{THEN}.input", info("x")),
     "subgraph defines a later name": append(f"{THEN}.node", helper.make_node("Neg", ["x"], ["v7"])),
+    "default used again": both(reuse(), append(f"{INNER}.node", helper.make_node("Neg", ["a"], ["default"]))),
     "overloads": append("functions", *(onnx.FunctionProto(name="f", domain="", overload=o) for o in "ab")),
     "calls at the limit": chain(100),
     "functions ignored before IR 8": both(change("", ir_version=7), change(INNER, name="")),
@@ -412,6 +433,7 @@ def test_fault_gives_one_report(name):
     assert [(problem.code, problem.path) for problem in fastonnx.validate(model)] == [(code, path)]
 
 
+@pytest.mark.filterwarnings("error", "ignore:.*opset 999")
 @pytest.mark.parametrize("name", HARMLESS)
 def test_harmless_change_is_accepted(name):
     assert assert_same_verdict(edited(HARMLESS[name])) is None
@@ -454,8 +476,12 @@ def test_alike_nodes_are_each_reported():
 
 def test_newer_opset_is_named():
     future = HARMLESS["future opset"]
+    with pytest.warns(UserWarning, match="opset 999 is newer than") as caught:
+        fastonnx.checker.check_model(edited(future))
+    assert [warning.filename for warning in caught] == [__file__]
     for fault in node("Tomorrow"), node("Relu", colour=1):
-        (problem,) = fastonnx.validate(edited(both(future, fault)))
+        with pytest.warns(UserWarning):
+            (problem,) = fastonnx.validate(edited(both(future, fault)))
         assert "opset 999 is newer than" in str(problem)
     (problem,) = fastonnx.validate(edited(change("", ir_version=99)))
     assert "IR version 99 is newer than" in str(problem)

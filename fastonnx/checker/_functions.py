@@ -6,14 +6,15 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
-from fastonnx._attributes import MissingValueError, lacks_message
+from fastonnx._attributes import MAX_SHOWN, MissingValueError, lacks_message
 from fastonnx._columns import Rows
 from fastonnx._messages import FunctionProto, GraphProto, ModelProto, NodeProto
 from fastonnx._names import NameTable
+from fastonnx.checker._defaults import FunctionAttributes
 from fastonnx.checker._graphs import check_attribute, check_node, check_nodes
 from fastonnx.checker._operators import DEFAULT_DOMAINS, check_imports, check_opset_compatibility
 from fastonnx.checker._problems import EMPTY, MISSING, NOT_SSA, Problem, Problems, within
-from fastonnx.checker._run import FunctionAttributes, Run
+from fastonnx.checker._run import Run
 from fastonnx.checker._signatures import CALL
 from fastonnx.checker._types import check_annotations
 
@@ -41,7 +42,7 @@ def check_local_functions(model: ModelProto, run: Run, outer: NameTable | None) 
             sentence = f"function {function.name!r} has the same domain, name and overload as functions[{first}]"
             yield Problem("function-duplicate", sentence, function.name).at("functions", index)
     calls = [sorted({indices[callee] for callee in _callees(f) if callee in indices}) for f in functions]
-    yield from _check_calls(functions, calls)
+    yield from _check_calls([function.name for function in functions], calls)
 
     for index, function in enumerate(functions):
         yield from within(check_function(function, run, imports, outer), "functions", index)
@@ -65,11 +66,11 @@ def _callees(owner: FunctionProto | GraphProto) -> Iterator[_Identity]:
             pending.append(following)
 
 
-def _check_calls(functions: Sequence[FunctionProto], calls: Sequence[Sequence[int]]) -> Problems:
+def _check_calls(names: Sequence[str], calls: Sequence[Sequence[int]]) -> Problems:
     """No function calls itself, however indirectly, and no chain of calls is too long. A depth-first search."""
     depths: dict[int, int] = {}  # of the functions that are done
     in_cycle: set[int] = set()
-    for root in range(len(functions)):
+    for root in range(len(names)):
         path = {} if root in depths else {root: iter(calls[root])}
         while path:
             caller = next(reversed(path))
@@ -80,8 +81,10 @@ def _check_calls(functions: Sequence[FunctionProto], calls: Sequence[Sequence[in
             elif callee in path:
                 if callee not in in_cycle:
                     in_cycle.add(callee)
-                    name, through = functions[callee].name, functions[caller].name
-                    sentence = f"function {name!r} calls itself" + f" through {through!r}" * (caller != callee)
+                    name, through = names[callee], names[caller]
+                    sentence = f"function {name!r} calls itself" + f" through {through[:MAX_SHOWN]!r}" * (
+                        caller != callee
+                    )
                     yield Problem("function-recursive", sentence, *dict.fromkeys([name, through])).at(
                         "functions", callee
                     )
@@ -89,7 +92,7 @@ def _check_calls(functions: Sequence[FunctionProto], calls: Sequence[Sequence[in
                 path[callee] = iter(calls[callee])
     top = max(depths, key=depths.__getitem__, default=None)
     if top is not None and depths[top] > MAX_CALL_DEPTH and not in_cycle:
-        name = functions[top].name
+        name = names[top]
         sentence = f"calls from function {name!r} nest {depths[top]} deep, and ONNX allows {MAX_CALL_DEPTH}"
         problem = Problem("function-calls-too-deep", sentence, name, expected=MAX_CALL_DEPTH, actual=depths[top])
         yield problem.at("functions", top)
@@ -98,9 +101,10 @@ def _check_calls(functions: Sequence[FunctionProto], calls: Sequence[Sequence[in
 def check_function(
     function: FunctionProto, run: Run, model_imports: Mapping[str, int], outer: NameTable | None
 ) -> Problems:
+    name = function.name
     for problem in _check_function(function, run, model_imports, outer):
         problem.in_transit = False
-        yield problem.owned_by(f"function {function.name!r}", function.name)
+        yield problem.owned_by(f"function {name[:MAX_SHOWN]!r}", name)
 
 
 def _check_function(
@@ -122,7 +126,8 @@ def _check_function(
     yield from check_annotations(function, run)
 
     attributes = FunctionAttributes(function)
-    body = replace(run, imports=imports, function=attributes)
+    number = run.memory.imports.setdefault(imports and frozenset(imports.versions.items()), len(run.memory.imports))
+    body = replace(run, imports=imports, imports_number=number, function=attributes)
 
     def check_one(node: NodeProto) -> Problems:
         if imports and not run.options.skip_opset_compatibility_check:

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable
 from dataclasses import replace
 
-from fastonnx._attributes import contradiction, filled_field, type_name
+from fastonnx._attributes import contradiction, describe_node, filled_field, type_name
 from fastonnx._columns import Rows
 from fastonnx._messages import AttributeProto, FunctionProto, GraphProto, NodeProto, TensorProto
 from fastonnx._names import NameTable
+from fastonnx.checker._defaults import Footprint, FunctionAttributes
 from fastonnx.checker._operators import check_operator, import_missing
 from fastonnx.checker._problems import EMPTY, MISSING, NOT_SSA, SCHEMA, Problem, Problems, within
-from fastonnx.checker._run import FunctionAttributes, Run
+from fastonnx.checker._run import Run
 from fastonnx.checker._signatures import NODE, TENSOR
 from fastonnx.checker._tensors import check_sparse_tensor, check_tensor
 from fastonnx.checker._types import check_annotations, check_interface
@@ -107,8 +108,10 @@ def check_nodes(
     def check(row: int) -> Problems:
         node = nodes[row]
         scope.position = row
+        owner = None
         for problem in check_in_place(node, row):
-            yield problem.in_node(node).at("node", row)
+            owner = owner or (describe_node(node), node.name)
+            yield problem.owned_by(*owner).at("node", row)
 
     def check_in_place(node: NodeProto, row: int) -> Problems:
         if row in reading_ahead:
@@ -125,7 +128,7 @@ def check_nodes(
                     yield Problem(NOT_SSA, sentence, name).at("output", index)
                 earlier.add(name)
 
-    setting = (setting, run.imports and run.imports.key, run.in_subgraph)
+    setting = (setting, run.imports_number, run.in_subgraph)
     yield from run.check_rows(rows, setting, check, redefining | reading_ahead)
     scope.position = len(nodes)
 
@@ -193,7 +196,7 @@ def check_attribute(attribute: AttributeProto, run: Run, scope: NameTable) -> Pr
         value = getattr(attribute, field)
         for index, item in enumerate(value) if field.endswith("s") else [(None, value)]:
             if isinstance(item, GraphProto):
-                problems = check_graph(item, replace(run, in_subgraph=True), scope)
+                problems = check_graph(item, run.subgraph(), scope)
             else:
                 problems = check_tensor(item, run) if isinstance(item, TensorProto) else check_sparse_tensor(item, run)
             yield from within(problems, field, index)
@@ -221,11 +224,19 @@ def _check_reference(attribute: AttributeProto, field: str | None, run: Run, sco
 
 
 def _check_default(name: str, function: FunctionAttributes, run: Run, scope: NameTable) -> Problems:
-    """A default is checked where it is first used, and a graph at each use, since it reads the values there."""
-    (index, default), seen = function.defaults[name], name in function.referenced
+    """A default is checked where it is first used, and a graph wherever it would see the values differently."""
+    (index, default), footprint = function.defaults[name], function.footprints.get(name)
+    if name in function.referenced and (footprint is None or footprint.fits(scope)):
+        return
     function.referenced.add(name)
-    if not default.ref_attr_name and (not seen or default.HasField("g") or default.graphs):
-        for problem in check_attribute(default, replace(run, function=None, in_default=True), scope):
-            problem.at("attribute_proto", index).in_transit = True
-            problem.cause = problem.cause or (function, *problem.steps, problem.sentence)
-            yield problem
+    function.footprints.pop(name, None)
+    if default.ref_attr_name:  # reported with its declaration
+        return
+    run, valid = replace(run, function=None, in_default=True), True
+    for problem in check_attribute(default, run, scope):
+        valid = False
+        problem.at("attribute_proto", index).in_transit = True
+        yield problem
+    if valid and (default.HasField("g") or default.graphs):
+        reads = [problem.names[0] for problem in check_attribute(default, run, NameTable())]  # all that it then lacks
+        function.footprints[name] = Footprint(reads, (out for node in default._find(NodeProto) for out in node.output))

@@ -70,8 +70,10 @@ def check_operator(
     """Check a node's signature. `names` are all its attributes, `sound` those with no problem of their own."""
     op_type, domain = node.op_type, node.domain
     if is_experimental(op_type, domain):
-        run.memory.experimental.add(op_type)
+        run.memory.caveats.add(f"The experimental operator {op_type} is no longer part of ONNX, and is not checked.")
         return
+    if too_new := _if_too_new(domain, version):
+        run.memory.caveats.add(f"Operators of the domain {domain!r} are checked against older schemas{too_new}.")
     schema = run.options.registry.get(op_type, version, domain)
     if schema is None and op_type == FILE_CONSTANT and domain in DEFAULT_DOMAINS:
         schema = _FILE_CONSTANT_SCHEMA
@@ -89,7 +91,7 @@ def check_operator(
         )
     else:
         for problem in _check_schema(node, schema, sound, names):
-            problem.sentence += _if_too_new(domain, version)
+            problem.sentence += too_new
             yield problem
 
 

@@ -46,7 +46,7 @@ def _check(cls: type[M], message: M, ctx: CheckerContext, rules: Callable[[M, Ru
     unreadable, _ = check_encoding(message)  # only whole models must be UTF-8
     if problem := unreadable or next(rules(message, run), None):
         raise problem.error(message._source.name)
-    run.warn_of_experiments()
+    run.warn(stacklevel=3)
 
 
 def _names(scope: LexicalScopeContext) -> NameTable:

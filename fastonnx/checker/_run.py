@@ -9,9 +9,10 @@ from heapq import heappop, heappush
 
 from fastonnx._columns import Rows
 from fastonnx._external.folders import Folder
-from fastonnx._messages import FunctionProto, OperatorSetIdProto
+from fastonnx._messages import OperatorSetIdProto
 from fastonnx._source import Source
 from fastonnx.checker._context import CheckerContext
+from fastonnx.checker._defaults import FunctionAttributes
 from fastonnx.checker._problems import Problems
 from fastonnx.errors import ExternalDataError
 
@@ -21,7 +22,6 @@ class Imports:
 
     def __init__(self, versions: Mapping[str, int]) -> None:
         self.versions = versions
-        self.key = frozenset(versions.items())
 
     @classmethod
     def of(cls, opsets: Iterable[OperatorSetIdProto]) -> Imports:
@@ -33,15 +33,6 @@ class Imports:
         return self.versions.get("ai.onnx") if version is None and not domain else version
 
 
-class FunctionAttributes:
-    """The attributes that the nodes of a function may refer to."""
-
-    def __init__(self, function: FunctionProto) -> None:
-        self.defaults = {default.name: (index, default) for index, default in enumerate(function.attribute_proto)}
-        self.declared = {*function.attribute, *self.defaults}
-        self.referenced: set[str] = set()
-
-
 @dataclass(slots=True)
 class Memory:
     """What all parts of a check share."""
@@ -49,9 +40,10 @@ class Memory:
     folder: Folder | None = None  # for the context's `model_dir`
     files: dict[tuple[Folder | None, str], Source | ExternalDataError] = field(default_factory=dict)
     passed: dict[Hashable, set[bytes]] = field(default_factory=dict)  # signatures found valid, by setting
+    imports: dict[Hashable, int] = field(default_factory=dict)  # a number for each distinct set of a function's
     particulars: int = 0  # how often a rule has read more than a signature holds
     not_text: set[object] = field(default_factory=set)  # strings already reported as not UTF-8
-    experimental: set[str] = field(default_factory=set)
+    caveats: set[str] = field(default_factory=set)
 
 
 @dataclass(slots=True)
@@ -63,6 +55,7 @@ class Run:
     ir_version: int
     imports: Imports | None  # None if they were reported as unusable
     in_subgraph: bool = False
+    imports_number: int = -1  # in `memory.imports`, for a function
     function: FunctionAttributes | None = None
     in_default: bool = False  # of a function's attribute
 
@@ -70,9 +63,24 @@ class Run:
     def begin(cls, options: CheckerContext) -> Run:
         return cls(options, Memory(), options.ir_version, Imports(options.opset_imports), not options.is_main_graph)
 
-    def warn_of_experiments(self) -> None:
-        if names := ", ".join(sorted(self.memory.experimental)):
-            warnings.warn(f"These experimental operators are no longer part of ONNX: {names}.", stacklevel=5)
+    def subgraph(self) -> Run:
+        if self.in_subgraph:
+            return self
+        return Run(
+            self.options,
+            self.memory,
+            self.ir_version,
+            self.imports,
+            True,
+            self.imports_number,
+            self.function,
+            self.in_default,
+        )
+
+    def warn(self, stacklevel: int) -> None:
+        """Say what passed without being fully checked."""
+        for caveat in sorted(self.memory.caveats):
+            warnings.warn(caveat, stacklevel=stacklevel + 1)
 
     def particular(self) -> None:
         """Note that the verdict on this row says nothing about others with its signature."""

@@ -82,6 +82,8 @@ def _incomplete(declared: TypeProto, name: str) -> Problem | None:
 def check_interface(graph: GraphProto, field: str, run: Run) -> Problems:
     """Check a graph's `input` or `output`."""
     infos = getattr(graph, field)
+    if not infos:
+        return iter(())
     return run.check_rows(
         Rows(infos, VALUE_INFO),
         ("interface", run.in_subgraph),

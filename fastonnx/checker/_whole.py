@@ -94,7 +94,7 @@ def _problems(model: ModelProto, run: Run, full: bool, checksums: bool) -> Probl
     for problem in _model.check_model(model, run):
         valid = False
         yield problem
-    run.warn_of_experiments()
+    run.warn(stacklevel=4)
     if checksums:
         yield from check_checksums(model, run)
     if full and valid:  # inference on a broken model would only repeat its faults

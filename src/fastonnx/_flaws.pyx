@@ -75,7 +75,8 @@ cdef int visit_items(Vector vector, int depth, list flaws) except -1:
         if is_owned(entry.cell) or not is_sound(
             <Source>entry.source, vector.field.child, entry.start, entry.end, depth, &tokens
         ):
-            visit(entry_record(vector, index), depth, flaws)
+            if index < vector.count:  # a failed decode can run the collector, and so other threads
+                visit(entry_record(vector, index), depth, flaws)
         index += 1
     return 0
 

@@ -29,7 +29,7 @@ cdef class Column:
 cdef class NameTable(Column):
     cdef Bucket* buckets
     cdef uint32_t mask
-    cdef NameTable parent
+    cdef readonly NameTable parent
     cdef public int64_t position
 
     cdef int reserve(self, int64_t more) except -1

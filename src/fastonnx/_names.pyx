@@ -206,6 +206,18 @@ cdef class NameTable(Column):
                 rows.append(name.row)
         return rows
 
+    def rows_shared_with(self, NameTable other not None):
+        """The row of each name that is in both tables and is not inherited. Only the smaller table is walked."""
+        cdef NameTable smaller = self if self.count < other.count else other
+        cdef int64_t index
+        cdef Name* name
+        cdef list rows = []
+        for index in range(smaller.count):
+            name = self.find(smaller.names + index)
+            if name != NULL and other.find(name) != NULL and not self.inherits(name):
+                rows.append(name.row)
+        return rows
+
 
 cdef inline Bucket* bucket_for(NameTable table, const Name* name) noexcept:
     """The bucket that holds the name, or else the free one where it belongs."""
