@@ -46,6 +46,7 @@ class LocalFolder:
         self._model_path = model_path
         self._mmap = mmap
         self._copies: dict[str, FileSource] = {}  # too costly to make again for each tensor
+        self._searches_left = 8  # for near misses: each reads the whole folder, and thousands of files may be missing
 
     def real_path(self, location: str, tensor: TensorProto) -> str:
         """The existing file that a location names, if the model may read it."""
@@ -69,8 +70,9 @@ class LocalFolder:
 
         folder, name = os.path.split(os.path.join(self._real_path, location))
         folder = folder if os.path.isdir(folder) else self._real_path
+        self._searches_left -= 1
         try:
-            others = {other.lower(): other for other in os.listdir(folder)}
+            others = {other.lower(): other for other in os.listdir(folder)} if self._searches_left >= 0 else {}
         except OSError:
             others = {}
         others.pop(os.path.basename(self._model_path or "").lower(), None)
