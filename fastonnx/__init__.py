@@ -27,6 +27,7 @@ from fastonnx._walk import iter_tensors as iter_tensors
 from fastonnx.errors import DecodeError as DecodeError
 from fastonnx.errors import ExternalDataError as ExternalDataError
 from fastonnx.errors import FastOnnxError as FastOnnxError
+from fastonnx.errors import RemoteError as RemoteError
 from fastonnx.errors import SourceChangedError as SourceChangedError
 from fastonnx.errors import TensorError as TensorError
 from fastonnx.errors import ValidationError as ValidationError
@@ -47,6 +48,7 @@ _LAZY: dict[str, str] = {
     "helper": "helper",
     "load_external_data_for_model": "external_data_helper:load_external_data_for_model",
     "shape_inference": "shape_inference",
+    "stream": "_stream:stream",
     "validate": "checker:validate",
     "weights": "_weights.mapping:weights",
 }
@@ -58,6 +60,7 @@ if TYPE_CHECKING:
     from fastonnx import shape_inference as shape_inference
     from fastonnx._attributes import AttributeReference as AttributeReference
     from fastonnx._attributes import attributes as attributes
+    from fastonnx._stream import stream as stream
     from fastonnx._weights.mapping import Weights as Weights
     from fastonnx._weights.mapping import weights as weights
     from fastonnx._weights.ref import WeightRef as WeightRef

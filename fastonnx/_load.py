@@ -5,22 +5,27 @@ from __future__ import annotations
 import errno
 import io
 import os
+from collections.abc import Mapping
 from typing import IO, Any, TypeVar
 
 from fastonnx import _lookalikes
-from fastonnx._external.folders import LocalFolder, absolute
+from fastonnx._external.folders import Folder, LocalFolder, absolute
 from fastonnx._external.resolve import Origin, external_tensors, load_tensors
 from fastonnx._external.units import OffsetUnit, unit_size
 from fastonnx._formats import BINARY, format_of, text_to_binary
 from fastonnx._mapping import open_source
 from fastonnx._message import Message
 from fastonnx._messages import ModelProto, TensorProto
+from fastonnx._reader import Readable, Reader, empty, name_of
+from fastonnx._region import read_all
+from fastonnx._remote.urls import is_url, local_path
 from fastonnx._source import BufferSource, Payload, Source, borrow
 from fastonnx.errors import DecodeError
 
 M = TypeVar("M", bound=Message)
 StrPath = str | os.PathLike[str]
-File = StrPath | IO[bytes]
+File = StrPath | IO[bytes] | Readable
+StorageOptions = Mapping[str, Any] | None
 
 _READ_FLAGS = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 
@@ -34,16 +39,20 @@ def _read_path(name: str, mmap: bool) -> tuple[Source, str | None]:
             return source, path
         if os.path.isdir(name):
             raise IsADirectoryError(errno.EISDIR, "This is a folder; name the model file inside it", name)
-        with open(descriptor, "rb", closefd=False) as pipe:
-            return BufferSource(pipe.read(), name), None
+        with io.FileIO(descriptor, closefd=False) as pipe:
+            return BufferSource(read_all(Reader(pipe, name).into), name), None
     finally:
         os.close(descriptor)
 
 
-def _read_file_object(file: IO[bytes], mmap: bool) -> tuple[Source, str | None]:
-    name = getattr(file, "name", None)
-    name = os.fsdecode(name) if isinstance(name, str | bytes | os.PathLike) and name else None
-    path = absolute(name) if name else None
+def path_of(name: str | None) -> str | None:
+    """Where a file object of this name lies, if that is on this machine."""
+    return None if name is None or is_url(name) else absolute(name)
+
+
+def _read_file_object(file: Any, mmap: bool) -> tuple[Source, str | None]:
+    name = name_of(file)
+    path = path_of(name)
     # Only a plain file's descriptor holds what read() would return; a GzipFile has one too.
     raw = file.raw if type(file) is io.BufferedReader else file
     if type(raw) is io.FileIO and file.seekable() and file.tell() == 0:
@@ -51,12 +60,34 @@ def _read_file_object(file: IO[bytes], mmap: bool) -> tuple[Source, str | None]:
         if mapped is not None:
             file.seek(mapped.size)
             return mapped, path
-    content = file.read()
-    if isinstance(content, str):
-        raise TypeError("the file is open in text mode; open it with 'rb'")
-    source = borrow(content)
-    source.name = name
-    return source, path
+    # BytesIO hands over its bytes without a copy. Elsewhere read() may stop early, or hold everything twice.
+    return BufferSource(file.read() if type(file) is io.BytesIO else read_all(Reader(file, name).into), name), path
+
+
+def _read_url(cls: type[Message], url: str, format: str | None, options: StorageOptions) -> tuple[Source, bool]:
+    """The flag: it has been scanned."""
+    from fastonnx._remote import opening
+    from fastonnx._remote.store import Address
+
+    address = Address(url, dict(options or {}))
+    if (format or format_of(address.name)) == BINARY:
+        return opening.open_structure(cls, address)
+    return opening.open_whole(address), False
+
+
+def data_folder(
+    model: str | None, data_dir: StrPath | None, mmap: bool = True, storage_options: StorageOptions = None
+) -> Folder | None:
+    """Where the data files are, for the model at an absolute path or a URL."""
+    place = model if data_dir is None else local_path(os.fspath(data_dir))
+    if place is None:
+        return None
+    if not is_url(place):
+        return LocalFolder(os.path.dirname(place) if data_dir is None else place, path_of(model), mmap=mmap)
+    from fastonnx._remote.opening import RemoteFolder
+    from fastonnx._remote.store import Address
+
+    return RemoteFolder(Address(place, dict(storage_options or {}), url_is_folder=data_dir is not None))
 
 
 def _parse(cls: type[M], source: Source, format: str) -> M:
@@ -66,31 +97,33 @@ def _parse(cls: type[M], source: Source, format: str) -> M:
     try:
         return cls._parse(source)
     except DecodeError as error:
-        if kind := _lookalikes.identify(bytes(Payload(source, 0, min(source.size, _lookalikes.HEAD_SIZE)))):
-            error.args = (f"{'The data' if source.name is None else repr(source.name)} is not ONNX. {kind}",)
-            error.expected = error.actual = None
+        _lookalikes.explain(error, bytes(Payload(source, 0, min(source.size, _lookalikes.HEAD_SIZE))))
         raise
 
 
 def _load(
-    cls: type[M], f: File, format: str | None, mmap: bool, data_dir: StrPath | None, offset_unit: OffsetUnit | None
+    cls: type[M],
+    f: File,
+    format: str | None,
+    mmap: bool,
+    data_dir: StrPath | None,
+    offset_unit: OffsetUnit | None,
+    storage_options: StorageOptions,
 ) -> M:
     unit = None if offset_unit is None else unit_size(offset_unit)
-    if type(f) is str or not hasattr(f, "read"):
-        source, path = _read_path(os.fsdecode(f), mmap)
+    url, path, scanned = None, None, False
+    if type(f) is not str and hasattr(f, "read"):
+        source, path = _read_file_object(f, mmap)
+    elif "://" in (name := os.fsdecode(f)) and is_url(name := local_path(name)):
+        url = name
+        source, scanned = _read_url(cls, url, format, storage_options)
     else:
-        source, path = _read_file_object(f, mmap)  # type: ignore[arg-type]
+        source, path = _read_path(name, mmap)
     if source.size == 0:
-        subject = "The file" if source.name is None else repr(source.name)
-        raise DecodeError(f"{subject} is empty: it has 0 bytes left to read.", file=source.name, offset=0, actual=0)
-    message = _parse(cls, source, format or format_of(source.name))
+        raise empty(source.name)
+    message = cls._over(source, 0, source.size) if scanned else _parse(cls, source, format or format_of(source.name))
     if not message._source.plain:
-        folder = None
-        if data_dir is not None:
-            folder = LocalFolder(os.fspath(data_dir), path, mmap=mmap)
-        elif path is not None:
-            folder = LocalFolder(os.path.dirname(path), path, mmap=mmap)
-        message._source.origin = Origin(cls, path, folder, unit)
+        message._source.origin = Origin(cls, path, data_folder(url or path, data_dir, mmap, storage_options), unit)
     return message
 
 
@@ -102,27 +135,31 @@ def load_model(
     mmap: bool = True,
     data_dir: StrPath | None = None,
     offset_unit: OffsetUnit | None = None,
+    storage_options: StorageOptions = None,
 ) -> ModelProto:
     """Open a model. Its structure is checked now; fields are decoded, and weights read, when they are used.
 
     Args:
-        f: a path or a binary file object.
+        f: a path, a URL, or anything with a binary `read`.
         format: "protobuf", "textproto", "json" or "onnxtxt". By default the extension decides.
         load_external_data: attach the weights in external files. If False, tensors keep their references.
         mmap: map large files. If False, they are read into memory.
-        data_dir: the folder of the external files, if that is not the model's.
+        data_dir: the folder of the external files, as a path or a URL, if that is not the model's.
         offset_unit: "bytes" or "pages": what external offsets count, where the model leaves that in doubt.
+        storage_options: for the fsspec file system of a URL, such as credentials.
     """
-    model = _load(ModelProto, f, format, mmap, data_dir, offset_unit)
+    model = _load(ModelProto, f, format, mmap, data_dir, offset_unit, storage_options)
     origin = model._source.origin
     if load_external_data and origin is not None and origin.folder is not None:
         load_tensors(external_tensors(model), origin.folder)
     return model
 
 
-def load_tensor(f: File, format: str | None = None, *, mmap: bool = True) -> TensorProto:
+def load_tensor(
+    f: File, format: str | None = None, *, mmap: bool = True, storage_options: StorageOptions = None
+) -> TensorProto:
     """Open a file that holds one tensor."""
-    return _load(TensorProto, f, format, mmap, None, None)
+    return _load(TensorProto, f, format, mmap, None, None, storage_options)
 
 
 def _load_buffer(cls: type[M], data: Any, format: str) -> M:
@@ -147,5 +184,5 @@ def as_model(model: ModelProto | File | bytes, **load_options: Any) -> ModelProt
     if isinstance(model, bytes | bytearray | memoryview):
         return load_model_from_string(model)
     if isinstance(model, str | os.PathLike) or hasattr(model, "read"):
-        return load_model(model, **load_options)  # type: ignore[arg-type]
+        return load_model(model, **load_options)
     return ModelProto._accept(model)

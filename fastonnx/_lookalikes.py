@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from fastonnx.errors import DecodeError
+
 HEAD_SIZE = 256
 LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 IS_LFS_POINTER = "It is a Git LFS pointer, not the file itself: run `git lfs pull`, or download the real file."
@@ -25,3 +27,10 @@ def identify(head: bytes) -> str | None:
     if head[4:9] == b"\0\0\0\0{":
         return "It is a safetensors file, which holds weights but no ONNX graph."
     return None
+
+
+def explain(error: DecodeError, head: bytes) -> None:
+    """Make an error say what the file is instead, if its first bytes tell."""
+    if kind := identify(head):
+        error.args = (f"{'The data' if error.file is None else repr(error.file)} is not ONNX. {kind}",)
+        error.expected = error.actual = None

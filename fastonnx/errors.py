@@ -46,3 +46,7 @@ class ValidationError(FastOnnxError):
 
 class SourceChangedError(FastOnnxError):
     """A file or remote object changed while a model still depended on its bytes."""
+
+
+class RemoteError(FastOnnxError, OSError):
+    """A server or store failed, or replied with other bytes than those asked for."""

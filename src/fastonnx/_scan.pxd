@@ -26,3 +26,4 @@ cdef struct Scan:
 cdef void scan_begin(Scan* scan, Schema* schema, int64_t start, int64_t end) noexcept nogil
 cdef Status scan_window(Scan* scan, const uint8_t* window, int64_t offset, int64_t size) noexcept nogil
 cdef int scan_source(Source source, Schema* schema) except -1
+cdef object failure(Scan* scan, Status status, object name, const uint8_t* data)

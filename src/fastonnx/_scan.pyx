@@ -1,10 +1,9 @@
 """The one pass that checks structure: no Python objects, no GIL, and payloads are jumped over."""
 
-from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
 from libc.stdint cimport uint64_t
 
 from fastonnx._schema cimport (
-    BYTES, MESSAGE, TAG_LIMIT, field_for, is_number, is_varint, schema_of,
+    BYTES, MESSAGE, TAG_LIMIT, field_for, is_number, is_varint,
 )
 from fastonnx._source cimport MIN_HOLE
 from fastonnx._varints cimport MIN_RUN, skip_run
@@ -162,38 +161,3 @@ cdef int scan_source(Source source, Schema* schema) except -1:
         raise failure(&scan, status, source.name, source.data)
     source.plain = not scan.saw_watched
     return 0
-
-
-cdef class Scanner:
-    """The scan of a message of `size` bytes that arrive in windows."""
-
-    cdef Scan scan
-    cdef object name
-
-    def __cinit__(self, cls, int64_t size, name=None):
-        scan_begin(&self.scan, schema_of(cls), 0, size)
-        self.name = name
-
-    @property
-    def position(self):
-        """Where the next field starts. The next window must not start after it."""
-        return self.scan.position
-
-    @property
-    def saw_watched(self):
-        return self.scan.saw_watched
-
-    def feed(self, window, int64_t offset):
-        """Scan a window that starts at `offset`. Return the first byte still needed, or None at the end.
-
-        That is the window's end, unless a payload that may be left as a hole runs past it.
-        """
-        cdef Py_buffer view
-        if not 0 <= offset <= self.scan.position:
-            raise ValueError(f"a window at {offset} lacks the field at {self.scan.position}")
-        PyObject_GetBuffer(window, &view, PyBUF_SIMPLE)
-        cdef Status status = scan_window(&self.scan, <const uint8_t*>view.buf, offset, view.len)
-        PyBuffer_Release(&view)
-        if status != OK:
-            raise failure(&self.scan, status, self.name, NULL)
-        return None if self.scan.done and self.scan.needed >= self.scan.position else self.scan.needed

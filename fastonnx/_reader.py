@@ -1,0 +1,112 @@
+"""One way to read from anything that has `read`."""
+
+from __future__ import annotations
+
+import errno
+import io
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, Protocol
+
+from fastonnx import _lookalikes
+from fastonnx._remote.urls import is_url, shown
+from fastonnx.errors import DecodeError
+
+PIECE_SIZE = 1 << 16
+_MAX_READ = 1 << 20  # a reader may allocate what it is asked for, or copy through a buffer of that size
+_SIGNATURE_SIZE = 16  # other formats fail to decode this early
+
+
+class Readable(Protocol):
+    def read(self, size: int, /) -> bytes | None: ...
+
+
+def name_of(file: object) -> str | None:
+    name = getattr(file, "name", None)
+    if not (isinstance(name, str | bytes | os.PathLike) and name):
+        return None
+    text = os.fsdecode(name)
+    return shown(text) if is_url(text) else text
+
+
+def empty(name: str | None) -> DecodeError:
+    subject = "The file" if name is None else repr(name)
+    return DecodeError(f"{subject} is empty: it has 0 bytes left to read.", file=name, offset=0, actual=0)
+
+
+def _sibling_of_read(file: object, name: str) -> Any:
+    """A method defined beside `read`. One that is inherited or delegated may be a stub, or bypass what `read` does."""
+    owner = next((cls for cls in type(file).__mro__ if "read" in vars(cls)), object)
+    overridden = "read" in getattr(file, "__dict__", ())
+    return getattr(file, name) if not overridden and (name in vars(owner) or owner.__module__ == "_io") else None
+
+
+def _not_ready() -> BlockingIOError:
+    return BlockingIOError(errno.EAGAIN, "The stream is non-blocking and has no data yet; make it blocking")
+
+
+class Reader:
+    """No method waits for a byte that its caller does not need, unless the file gives no choice."""
+
+    def __init__(self, file: Readable, name: str | None) -> None:
+        if isinstance(file, io.TextIOBase):
+            raise TypeError("the file is open in text mode; open it with 'rb'")
+        self.name = name
+        self.head = b""  # the first bytes, to tell what a file is if it is not a model
+        read1 = None if isinstance(file, io.RawIOBase) else _sibling_of_read(file, "read1")
+        self._read, self._read1 = file.read, read1
+        self._returns_early = read1 is not None or isinstance(file, io.RawIOBase)
+        self._read_into = _sibling_of_read(file, "readinto")
+        self._scratch: memoryview | None = None
+
+    def _next_bytes(self, size: int) -> bytes:
+        # read1 gives b"" for "not yet" as well as for the end; read tells them apart.
+        piece = self._read(size) if self._read1 is None else self._read1(size) or self._read(1)
+        if type(piece) is not bytes:
+            if piece is None:
+                raise _not_ready()
+            if isinstance(piece, str):
+                raise TypeError("the file is open in text mode; open it with 'rb'")
+            piece = memoryview(piece).tobytes()
+        if len(piece) > size:
+            raise OSError(f"read({size}) returned {len(piece)} bytes")
+        if len(self.head) < _lookalikes.HEAD_SIZE:
+            self.head += piece[: _lookalikes.HEAD_SIZE - len(self.head)]
+        return piece
+
+    def some(self, needed: int) -> bytes:
+        """At least one byte, or none at the end. There may be more than `needed`, if they cost no wait."""
+        return self._next_bytes(PIECE_SIZE if self._returns_early else min(needed, PIECE_SIZE))
+
+    def into(self, buffer: memoryview) -> int:
+        """Fill the start of a buffer, all of which is needed. Return the count, which is 0 at the end."""
+        if self._read_into is None or len(self.head) < _lookalikes.HEAD_SIZE:
+            piece = self._next_bytes(min(len(buffer), _MAX_READ))
+            buffer[: len(piece)] = piece
+            return len(piece)
+        count: int | None = self._read_into(buffer[:_MAX_READ])
+        if count is None:
+            raise _not_ready()
+        return count
+
+    def discard(self, size: int) -> int:
+        """Pass over bytes. Return the count, which is less than `size` only at the end."""
+        if self._scratch is None:
+            self._scratch = memoryview(bytearray(4 * PIECE_SIZE))
+        left = size
+        while left and (count := self.into(self._scratch[:left])):
+            left -= count
+        return size - left
+
+    @contextmanager
+    def naming_lookalikes(self) -> Iterator[None]:
+        try:
+            yield
+        except DecodeError as error:
+            if (error.offset or 0) < _SIGNATURE_SIZE:
+                with suppress(OSError):
+                    while (missing := _lookalikes.HEAD_SIZE - len(self.head)) and self._next_bytes(missing):
+                        pass
+            _lookalikes.explain(error, self.head)
+            raise

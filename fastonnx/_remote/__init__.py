@@ -1,0 +1,1 @@
+"""Models and data files behind a URL, through fsspec."""

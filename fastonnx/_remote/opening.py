@@ -1,0 +1,154 @@
+"""Opening a remote model, and the data files beside it."""
+
+from __future__ import annotations
+
+import io
+import posixpath
+from collections.abc import Generator
+from contextlib import closing
+
+from fastonnx import _lookalikes
+from fastonnx._external.folders import check_syntax
+from fastonnx._external.paths import spellings
+from fastonnx._external.references import failure
+from fastonnx._message import Message
+from fastonnx._messages import TensorProto
+from fastonnx._remote.filesystems import open_store
+from fastonnx._remote.pacing import StreamPacer, WindowPacer
+from fastonnx._remote.source import RemoteSource, download
+from fastonnx._remote.store import Address, Reply, Store
+from fastonnx._sieve import Sieve
+from fastonnx._source import Source
+from fastonnx.errors import DecodeError
+
+# Small payloads are kept, since biases and shapes would otherwise cost a request each.
+_SMALL_PAYLOAD = 1 << 14
+_SMALL_PAYLOADS_IN_ALL = 1 << 23
+_DATA_FILE_HEAD = 1024  # holds a Git LFS pointer
+
+
+def _size(store: Store) -> int | None:
+    return store.version and store.version.size
+
+
+def _downloaded(store: Store, reply: Reply) -> RemoteSource:
+    return RemoteSource.opened(store, download(store, reply), ())
+
+
+def _noting_head(pieces: Generator[bytes, None, None], head: bytearray) -> Generator[bytes, None, None]:
+    with closing(pieces):
+        for piece in pieces:
+            head += piece[: _lookalikes.HEAD_SIZE - len(head)]
+            yield piece
+
+
+def open_whole(address: Address) -> RemoteSource:
+    store = open_store(address, None)
+    reply = store.request(0, None)
+    return _downloaded(store, reply._replace(pieces=_to_the_end(store, reply)))
+
+
+def _to_the_end(store: Store, reply: Reply) -> Generator[bytes, None, None]:
+    """A whole object, given the reply to a request for it, which a server may have capped."""
+    offset = 0
+    while True:
+        with closing(reply.pieces):
+            for piece in reply.pieces:
+                offset += len(piece)
+                yield piece
+        if not reply.is_range or offset == _size(store):
+            return store.confirm()
+        reply = store.request(offset, None)
+        if not reply.is_range:
+            reply.pieces.close()
+            raise store.failure("the server stopped honouring ranges")
+
+
+class RemoteStream(io.RawIOBase):
+    """An object from front to back."""
+
+    def __init__(self, address: Address) -> None:
+        self.name = address.name
+        self._rest = memoryview(b"")
+        self._pieces = _from_the_start(address)
+
+    def read(self, size: int = -1, /) -> bytes:
+        self._rest = self._rest or memoryview(next(self._pieces, b""))
+        piece, self._rest = self._rest[:size], self._rest[size:]
+        return piece.tobytes()
+
+    def close(self) -> None:
+        self._pieces.close()
+        super().close()
+
+
+def _from_the_start(address: Address) -> Generator[bytes, None, None]:
+    store = open_store(address, None)
+    yield from _to_the_end(store, store.request(0, None))
+
+
+def open_structure(cls: type[Message], address: Address) -> tuple[RemoteSource, bool]:
+    """The source of a binary message, and whether it has been scanned. A download has not."""
+    store = open_store(address, None)
+    pacer = StreamPacer(store) if store.streams else WindowPacer(store)
+    reply, size, head = pacer.request(0, None), _size(store), bytearray()
+    if not reply.is_range or not size:
+        return _downloaded(store, reply), False
+    sieve = Sieve(cls, store.name, size, _SMALL_PAYLOAD, _SMALL_PAYLOADS_IN_ALL)
+    try:
+        whole = pacer.scan(sieve, reply._replace(pieces=_noting_head(reply.pieces, head)), size)
+    except DecodeError as error:
+        store.confirm()
+        _lookalikes.explain(error, bytes(head))
+        raise
+    if whole is not None:
+        return _downloaded(store, whole), False
+    store.confirm()
+    source = RemoteSource.opened(store, *sieve.finish())
+    source.plain = sieve.plain
+    return source, True
+
+
+def _open_data_file(address: Address) -> RemoteSource:
+    store = open_store(address, None)
+    reply, size = store.request(0, _DATA_FILE_HEAD), _size(store)
+    if size is None or (not reply.is_range and size <= _DATA_FILE_HEAD):
+        return _downloaded(store, reply)
+    with closing(reply.pieces):  # without ranges, the download waits until a tensor is read
+        head = b"".join(reply.pieces) if reply.is_range else b""
+    store.confirm()
+    return RemoteSource.opened(store, head, (len(head), size))
+
+
+class RemoteFolder:
+    """The folder that holds a URL, or that the URL is. A location leads nowhere else."""
+
+    def __init__(self, address: Address) -> None:
+        self.path = address.name if address.url_is_folder else address.name.rpartition("/")[0]
+        self._address = address
+        self._files: dict[str, Source] = {}
+
+    def open(self, location: str, tensor: TensorProto) -> Source:
+        check_syntax(location, tensor)
+        names = [name for name in map(posixpath.normpath, spellings(location)) if not _escapes(name)]
+        if not names:
+            problem = f"has the external data location {location!r}, which names no file in the model's folder."
+            raise failure(tensor, problem, "external-data-location-invalid")
+        for name in names:
+            address = self._address._replace(location=name)
+            try:
+                if name not in self._files:
+                    self._files[name] = _open_data_file(address)
+                return self._files[name]
+            except FileNotFoundError:
+                continue
+        problem = (
+            f"needs the data file {address.name!r}, which does not exist. "
+            "Put it beside the model, or pass its folder as data_dir=."
+        )
+        raise failure(tensor, problem, "external-data-file-missing", file=address.name)
+
+
+def _escapes(name: str) -> bool:
+    """Normalising can bring a protocol, or with mixed separators a `..`, to the front."""
+    return name == "." or ".." in name.replace("\\", "/").split("/") or "::" in name
