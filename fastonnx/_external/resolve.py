@@ -7,7 +7,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from fastonnx._external.folders import Folder, LocalFolder, absolute, refuse_pointer
-from fastonnx._external.references import MAX_OFFSET, Reference, failure, is_file_constant, is_reference
+from fastonnx._external.references import Reference, is_reference
+from fastonnx._external.references import attach as attach
 from fastonnx._external.units import PAGE, Use, paged_offsets
 from fastonnx._message import Message
 from fastonnx._messages import TensorProto
@@ -35,7 +36,7 @@ class Origin:
 
 def external_tensors(message: Message) -> list[TensorProto]:
     """The tensors, at any depth, that refer to a file."""
-    return [tensor for tensor in message._find(TensorProto, watched=True) if is_reference(tensor)]
+    return list(filter(is_reference, message._find(TensorProto, watched=True)))
 
 
 def origin_of(tensor: TensorProto) -> Origin | None:
@@ -52,29 +53,6 @@ def _open(folder: Folder, location: str, tensor: TensorProto) -> Source:
     return file
 
 
-def _payload(tensor: TensorProto, reference: Reference, file: Source, unit: int) -> Payload:
-    start = reference.offset * unit
-    length = max(file.size - start, 0) if reference.length is None else reference.length
-    if start + length <= file.size:
-        return Payload(file, start, length, reference)
-    if start > MAX_OFFSET:
-        problem = f"has the external data offset {reference.offset}, which as pages overflows 64 bits."
-    else:
-        problem = (
-            f"needs {length:,} bytes at offset {start:,} of {file.name!r}, which has only {file.size:,} "
-            f"of the {start + length:,} bytes needed: the file is truncated, or belongs to another model."
-        )
-    code = "external-data-out-of-range"
-    raise failure(tensor, problem, code, file=file.name, offset=start, expected=start + length, actual=file.size)
-
-
-def attach(tensor: TensorProto, payload: Payload) -> None:
-    """Leave a tensor as onnx's loader does, but with its data still in the file."""
-    tensor._set_payload("raw_data", payload)
-    tensor.data_location = TensorProto.DEFAULT
-    tensor.ClearField("external_data")
-
-
 def load_tensors(tensors: Iterable[TensorProto], folder: Folder) -> None:
     """Attach all of a model's external tensors, or none. FileConstant values are checked, and stay references."""
     files: dict[str, Source] = {}
@@ -84,14 +62,14 @@ def load_tensors(tensors: Iterable[TensorProto], folder: Folder) -> None:
         file = files.get(reference.location)
         if file is None:
             file = files[reference.location] = _open(folder, reference.location, tensor)
-        uses.setdefault(file, []).append((tensor, reference, is_file_constant(tensor)))
+        uses.setdefault(file, []).append((tensor, reference))
     found = []
     for file, file_uses in uses.items():
         origin = origin_of(file_uses[0][0]) or Origin()
         paged = frozenset() if origin.unit else paged_offsets(file_uses, file)
-        for tensor, reference, is_constant in file_uses:
-            payload = _payload(tensor, reference, file, origin.unit or (PAGE if reference.offset in paged else 1))
-            if is_constant:
+        for tensor, reference in file_uses:
+            payload = reference.payload(tensor, file, origin.unit or (PAGE if reference.offset in paged else 1))
+            if reference.is_constant:
                 origin.held[reference.location], origin.paged[reference.location] = file, paged
             else:
                 found.append((tensor, payload))
@@ -117,21 +95,21 @@ def _neighbours(tensor: TensorProto, origin: Origin | None) -> dict[str, list[Us
     for other in external_tensors(root):
         with suppress(ExternalDataError):  # another tensor's fault, reported when that one is read
             reference = Reference(other)
-            uses.setdefault(reference.location, []).append((other, reference, is_file_constant(other)))
+            uses.setdefault(reference.location, []).append((other, reference))
     return uses
 
 
 def _unit(tensor: TensorProto, reference: Reference, file: Source, origin: Origin | None) -> int:
     if origin is not None and origin.unit:
         return origin.unit
-    if reference.offset == 0 or (origin is None and not is_file_constant(tensor)):
+    if reference.offset == 0 or (origin is None and not reference.is_constant):
         return 1
     known = origin.paged if origin else {}
     if reference.location not in known:
         for location, uses in _neighbours(tensor, origin).items():
             if location == reference.location:
                 known[location] = paged_offsets(uses, file)
-            elif not any(is_constant for _, _, is_constant in uses):
+            elif not any(other.is_constant for _, other in uses):
                 with suppress(ExternalDataError):  # settled now, so that many files take one walk
                     known.setdefault(location, paged_offsets(uses, file))
     return PAGE if reference.offset in known.setdefault(reference.location, frozenset()) else 1
@@ -144,4 +122,4 @@ def external_payload(tensor: TensorProto, base_dir: str | os.PathLike[str] | Non
     file = origin.held.get(reference.location) if origin and (not base_dir or folder is origin.folder) else None
     if file is None:
         file = _open(folder, reference.location, tensor)
-    return _payload(tensor, reference, file, _unit(tensor, reference, file, origin))
+    return reference.payload(tensor, file, _unit(tensor, reference, file, origin))

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from itertools import pairwise
+from operator import itemgetter
 from typing import Literal
 
 from fastonnx._external.references import Reference, failure
@@ -14,7 +13,7 @@ PAGE = 4096
 OffsetUnit = Literal["bytes", "pages", 1, 4096]
 _UNITS: dict[object, int] = {"bytes": 1, "pages": PAGE, 1: 1, PAGE: PAGE}
 
-Use = tuple[TensorProto, Reference, bool]  # the flag: it is a FileConstant's value
+Use = tuple[TensorProto, Reference]
 
 
 def unit_size(offset_unit: OffsetUnit) -> int:
@@ -23,22 +22,27 @@ def unit_size(offset_unit: OffsetUnit) -> int:
     return _UNITS[offset_unit]
 
 
-def _layout(ranges: Iterable[tuple[int, int | None]]) -> tuple[bool, int]:
+def _layout(ranges: list[tuple[int, int | None]]) -> tuple[bool, int]:
     """Whether (start, length) ranges overlap, and where they end. Tensors may share a start: tied weights do."""
-    ordered = sorted([(start, start + length) for start, length in ranges if length])
-    overlap = any(start < later < end for (start, end), (later, _) in pairwise(ordered))
-    return overlap, max([end for _, end in ordered], default=0)
+    overlap, previous, end = False, -1, 0
+    for start, length in sorted(ranges, key=itemgetter(0)):
+        if length:
+            if start < end and start != previous:
+                overlap = True
+            previous = start
+            if start + length > end:
+                end = start + length
+    return overlap, end
 
 
 def paged_offsets(uses: list[Use], file: Source) -> frozenset[int]:
     """Those of the offsets into one file that count pages. Refuses where that cannot be told."""
-    constants = frozenset(reference.offset for _, reference, is_constant in uses if is_constant and reference.offset)
-    overlap_as_bytes, end_as_bytes = _layout((reference.offset, reference.length) for _, reference, _ in uses)
+    constants = frozenset([use.offset for _, use in uses if use.is_constant and use.offset])
+    overlap_as_bytes, end_as_bytes = _layout([(use.offset, use.length) for _, use in uses])
     if not constants and not overlap_as_bytes:
         return constants
     overlap_as_pages, end_as_pages = _layout(
-        (reference.offset * (PAGE if is_constant or not constants else 1), reference.length)
-        for _, reference, is_constant in uses
+        [(use.offset * (PAGE if use.is_constant or not constants else 1), use.length) for _, use in uses]
     )
     as_bytes = not overlap_as_bytes and end_as_bytes <= file.size
     as_pages = not overlap_as_pages and end_as_pages <= file.size
@@ -46,7 +50,7 @@ def paged_offsets(uses: list[Use], file: Source) -> frozenset[int]:
         if overlap_as_pages:
             return constants
         doubt = "overlap if they count bytes, and do not if they count pages"
-    elif as_pages and not as_bytes and constants.isdisjoint(use[1].offset for use in uses if not use[2]):
+    elif as_pages and not as_bytes and constants.isdisjoint(use.offset for _, use in uses if not use.is_constant):
         return constants
     elif as_pages:
         doubt = "fit whether they count bytes or pages"
@@ -55,7 +59,7 @@ def paged_offsets(uses: list[Use], file: Source) -> frozenset[int]:
     else:
         doubt = f"overlap if they count bytes, and as pages overlap or need {end_as_pages:,} bytes of its {file.size:,}"
     raise failure(
-        next(tensor for tensor, reference, _ in uses if reference.offset),
+        next(tensor for tensor, use in uses if use.offset),
         f"is stored in {file.name!r}, whose tensors' offsets {doubt}. "
         f"Load the model with offset_unit='bytes' or offset_unit='pages' ({PAGE} bytes each).",
         "external-data-offset-unit-unknown",

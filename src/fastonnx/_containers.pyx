@@ -4,14 +4,16 @@ cimport cython
 from cpython.list cimport PyList_New, PyList_SET_ITEM
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cpython.object cimport Py_EQ, Py_NE, PyObject, PyObject_RichCompare
-from cpython.ref cimport Py_INCREF
+from cpython.ref cimport Py_INCREF, Py_XDECREF
 from cpython.slice cimport PySlice_GetIndicesEx
 from libc.stdint cimport INT64_MAX, int64_t, uint64_t
 from libc.string cimport memcpy
 
 from fastonnx._compare cimport equal_vectors, find_record
 from fastonnx._copy cimport append_items, as_record, insert_copy, insert_record, require_record, settle
-from fastonnx._schema cimport BYTES, DOUBLE, FLOAT, INT32, INT64, MESSAGE, STRING, UINT64, is_number, is_text
+from fastonnx._schema cimport (
+    BYTES, DOUBLE, FLOAT, INT32, INT64, MESSAGE, STRING, UINT64, is_number, is_text, is_varint,
+)
 from fastonnx._source cimport BufferSource, Source
 from fastonnx._tree cimport NOTHING, WORTH_KEEPING, Record, is_edited, new_record
 from fastonnx._values cimport number_accept, number_load, number_store, number_value, text_accept
@@ -32,12 +34,26 @@ cdef object ndarray = numpy.ndarray
 cdef object FINISHED = iter(())
 
 
+cdef enum:
+    SHARED_INTEGERS = 4096
+
+# Indices and sizes are mostly small, and making an int is most of the cost of reading one.
+cdef PyObject* integers[SHARED_INTEGERS]
+
+
 cdef inline object value_at(Vector vector, int64_t index):
     if vector.field.kind == MESSAGE:
         return entry_record(vector, index)
     if is_text(vector.field):
         return <object>(<PyObject**>item_at(vector, index))[0]
-    return number_value(vector.field, number_load(vector.field, item_at(vector, index)))
+    cdef uint64_t bits = number_load(vector.field, item_at(vector, index))
+    if bits >= SHARED_INTEGERS or not is_varint(vector.field):
+        return number_value(vector.field, bits)
+    if integers[bits] == NULL:
+        value = number_value(vector.field, bits)
+        Py_INCREF(value)
+        integers[bits] = <PyObject*>value
+    return <object>integers[bits]
 
 
 cdef inline int settle_behind(Vector vector, int64_t index) except -1:
@@ -190,8 +206,7 @@ cdef class Container(Vector):
         if self.field.kind == MESSAGE:
             raise TypeError("a repeated message field does not support assignment; use CopyFrom on the item")
         if not isinstance(key, slice):
-            index = checked(self, key)
-            swap_item(self, index, stage(self, (value,), False), 0)
+            assign(self, checked(self, key), value)
             return
         cdef Vector staged = stage(self, value, False)
         PySlice_GetIndicesEx(key, length(self), &start, &stop, &step, &count)
@@ -205,9 +220,8 @@ cdef class Container(Vector):
             return
         if staged.count != count:
             raise ValueError(f"attempt to assign sequence of size {staged.count} to extended slice of size {count}")
-        edit_items(self)
         for index in range(count):
-            swap_item(self, start + index * step, staged, index)
+            assign(self, start + index * step, value_at(staged, index))
 
     def __delitem__(self, key):
         cdef Py_ssize_t start, stop, step = 1, count = 1, index
@@ -306,14 +320,21 @@ cdef class Container(Vector):
             reorder(self, sorted(range(len(keys)), key=keys.__getitem__, reverse=reverse))
 
 
-cdef int swap_item(Vector vector, int64_t index, Vector staged, int64_t staged_index) except -1:
-    """Swap in a staged scalar. The staged vector releases the old one."""
-    cdef uint64_t old = 0
+cdef int assign(Vector vector, int64_t index, object value) except -1:
+    cdef uint64_t bits = 0
+    cdef PyObject** item
+    if is_text(vector.field):
+        value = text_accept(vector.field, value)
+    else:
+        number_accept(vector.field, value, &bits)
     edit_items(vector)
-    cdef char* item = item_at(vector, checked(vector, index))
-    memcpy(&old, item, vector.item_size)
-    memcpy(item, item_at(staged, staged_index), vector.item_size)
-    memcpy(item_at(staged, staged_index), &old, vector.item_size)
+    item = <PyObject**>item_at(vector, checked(vector, index))
+    if is_text(vector.field):
+        Py_INCREF(value)
+        Py_XDECREF(item[0])  # a str or bytes, which runs no code as it goes
+        item[0] = <PyObject*>value
+    else:
+        number_store(<char*>item, vector.item_size, bits)
     return 0
 
 

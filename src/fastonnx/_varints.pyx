@@ -4,7 +4,7 @@ A varint ends at a byte whose top bit is clear, so one mask gives every boundary
 gathered from one word by shifts, with no branch on its length and no wait for the value before it.
 """
 
-from libc.stdint cimport uint16_t, uint32_t, uint64_t
+from libc.stdint cimport uint16_t, uint32_t
 
 from fastonnx._system cimport MAX_PARTS, parts_for, run_parts
 from fastonnx._wire cimport (
@@ -64,26 +64,30 @@ cdef bint are_varints(const uint8_t* data, int64_t size) noexcept nogil:
     return run == 0
 
 
+cdef inline uint64_t value_ends(const uint8_t* data, uint8_t tag, uint64_t* tags) noexcept nogil:
+    """Where values end in 64 bytes of unpacked varints with this tag; 0 if the bytes hold anything else."""
+    cdef uint64_t more = top_bits(data), odd = ~more
+    cdef int shift
+    for shift in range(6):  # tags and values are both varints, so every other one that ends here is a tag
+        odd ^= odd << (1 << shift)
+    tags[0] = ~more & odd
+    return 0 if tags[0] & (~equal_bits(data, tag) | more << 1) or has_overlong(more) else ~more & ~odd
+
+
 cdef int64_t skip_run(const uint8_t* data, int64_t size, uint8_t tag, int64_t* count) noexcept nogil:
     """Pass over well-formed unpacked numbers that all have this one-byte tag, stopping early if in doubt.
 
     Return the bytes passed, and add the numbers to `count`.
     """
     cdef int64_t done = 0, numbers = 0
-    cdef uint64_t more, odd, tags, values
-    cdef int shift
+    cdef uint64_t tags = 0, values
     if tag & 7 == FIXED32:
         while size - done >= 5 and data[done] == tag:
             done += 5
         numbers = done // 5
     while tag & 7 == VARINT and size - done >= 64:
-        # Tags and values are both varints, so every other varint that ends here is a tag.
-        more = top_bits(data + done)
-        odd = ~more
-        for shift in range(6):
-            odd ^= odd << (1 << shift)
-        tags, values = ~more & odd, ~more & ~odd
-        if tags & (~equal_bits(data + done, tag) | more << 1) or values == 0 or has_overlong(more):
+        values = value_ends(data + done, tag, &tags)
+        if values == 0:
             break
         numbers += count_bits(values)
         done += highest_bit(values) + 1
@@ -108,6 +112,27 @@ cdef inline void gather(Item* out, const uint8_t* start, int64_t length) noexcep
             if length > 8:
                 word |= <uint64_t>(start[8] & 0x7f) << 56 | <uint64_t>(start[9] & (length > 9)) << 63
         out[0] = <Item>word
+
+
+cdef int64_t decode_run(
+    const uint8_t* data, int64_t size, uint8_t tag, uint64_t* out, int64_t room, int64_t* count
+) noexcept nogil:
+    """As skip_run for varints, storing them from out[count] on."""
+    cdef int64_t done = 0, stored = count[0], start, stop = 0
+    cdef uint64_t tags = 0, values
+    while size - done >= 80 and room - stored >= 32:
+        values = value_ends(data + done, tag, &tags)
+        if values == 0:
+            break
+        while values:
+            start, stop = lowest_bit(tags) + 1, lowest_bit(values) + 1
+            gather(out + stored, data + done + start, stop - start)
+            stored += 1
+            tags &= tags - 1
+            values &= values - 1
+        done += stop
+    count[0] = stored
+    return done
 
 
 cdef int64_t decode_items(const uint8_t* data, int64_t size, Item* out, int64_t room) noexcept nogil:

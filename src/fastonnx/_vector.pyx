@@ -7,6 +7,7 @@ appends as it goes takes linear time.
 cimport cython
 from cpython.mem cimport PyMem_Free, PyMem_Malloc, PyMem_Realloc
 from cpython.ref cimport Py_INCREF, Py_XDECREF
+from libc.stdint cimport uint64_t
 from libc.string cimport memcpy, memmove
 
 from fastonnx._schema cimport MESSAGE, is_number, is_text, is_varint
@@ -16,8 +17,8 @@ from fastonnx._tree cimport (
     NOTHING, WORTH_KEEPING, Slot, construct, is_object, keep, link, new_record, slots_of, touch, unlink,
 )
 from fastonnx._values cimport number_load, number_store, text_decode
-from fastonnx._varints cimport count_varints, decode_varints
-from fastonnx._wire cimport DELIMITED, OK, Cursor, Token, read_field, unlikely
+from fastonnx._varints cimport MIN_RUN, count_varints, decode_run, decode_varints
+from fastonnx._wire cimport DELIMITED, OK, VARINT, Cursor, Token, read_field, unlikely
 
 cdef int64_t MIN_UNLOCKED = 1 << 14
 cdef type scalar_class, message_class
@@ -165,6 +166,10 @@ cdef int64_t read_numbers(Vector vector, char* out, int64_t room, int width) exc
         else:
             number_store(out + count * width, width, token.value)
             count += 1
+            if width == 8 and token.tag & 7 == VARINT and token.tag < 0x80 and cursor.end - cursor.position >= MIN_RUN:
+                cursor.position += decode_run(
+                    cursor.data + cursor.position, cursor.end - cursor.position, token.tag, <uint64_t*>out, room, &count
+                )
     return count
 
 
