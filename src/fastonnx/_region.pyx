@@ -5,23 +5,9 @@ from cpython.buffer cimport PyBuffer_FillInfo
 from libc.stdint cimport int64_t, uint8_t
 from libc.stdlib cimport calloc, free, realloc
 from libc.string cimport memcpy
-from posix.mman cimport (
-    MAP_ANON, MAP_FAILED, MAP_NORESERVE, MAP_PRIVATE, MAP_SHARED, PROT_READ, PROT_WRITE, mmap, munmap,
-)
 
+from fastonnx._syscalls cimport give_back, map_memory, map_sparse, remap, unmap
 from fastonnx._system cimport prefer_huge_pages
-
-
-cdef extern from * nogil:
-    """
-    #include <sys/mman.h>
-    #ifdef MREMAP_MAYMOVE
-    #define remap(address, size, new_size) mremap(address, size, new_size, MREMAP_MAYMOVE)
-    #else
-    #define remap(address, size, new_size) MAP_FAILED
-    #endif
-    """
-    void* remap(void* address, size_t size, size_t new_size)
 
 
 cdef enum:
@@ -37,7 +23,7 @@ cdef class Region:
 
     def __dealloc__(self):
         if self.mapped:
-            munmap(self.data, self.capacity)
+            unmap(self.data, self.capacity)
         else:
             free(self.data)
 
@@ -63,8 +49,8 @@ cdef class Region:
                 raise MemoryError
         else:
             capacity += STEP - 1 - (capacity - 1) % STEP
-            address = remap(self.data, self.capacity, capacity) if self.mapped else MAP_FAILED
-            if address == MAP_FAILED:
+            address = remap(self.data, self.capacity, capacity) if self.mapped else NULL
+            if address == NULL:
                 address = move_to_new_mapping(self, capacity)
         self.data, self.capacity = <uint8_t*>address, capacity
         return 0
@@ -90,16 +76,18 @@ cdef class Region:
 
 
 cdef void* move_to_new_mapping(Region region, int64_t capacity) except NULL:
-    cdef uint8_t* address = <uint8_t*>mmap(NULL, capacity, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0)
-    cdef int64_t done = 0
-    if address == MAP_FAILED:
+    cdef uint8_t* address = <uint8_t*>map_memory(capacity)
+    cdef int64_t left = region.capacity
+    if address == NULL:
         raise MemoryError(f"{capacity:,} bytes cannot be allocated")
     prefer_huge_pages(address, capacity)
     if region.mapped:
-        while done < region.capacity:
-            memcpy(address + done, region.data + done, max(0, min(<int64_t>STEP, region.size - done)))
-            munmap(region.data + done, STEP)
-            done += STEP
+        while left > STEP:
+            left -= STEP
+            memcpy(address + left, region.data + left, max(0, min(<int64_t>STEP, region.size - left)))
+            give_back(region.data + left, STEP)
+        memcpy(address, region.data, min(left, region.size))
+        unmap(region.data, left)
     else:
         memcpy(address, region.data, region.size)
         free(region.data)
@@ -110,12 +98,8 @@ cdef void* move_to_new_mapping(Region region, int64_t capacity) except NULL:
 cdef Region sparse_region(int64_t size):
     """Zeros that cost memory only where they are written to. It must not grow."""
     cdef Region region = Region()
-    cdef void* address
-    if size < MIN_SPARSE:
-        address = calloc(size, 1)
-    else:  # a private mapping would count in full against the limit on a process's data
-        address = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANON | MAP_NORESERVE, -1, 0)
-    if address == NULL or address == MAP_FAILED:
+    cdef void* address = calloc(size, 1) if size < MIN_SPARSE else map_sparse(size)
+    if address == NULL:
         raise MemoryError(f"{size:,} bytes of address space cannot be reserved")
     region.data, region.size, region.capacity, region.mapped = <uint8_t*>address, size, size, size >= MIN_SPARSE
     return region

@@ -12,7 +12,8 @@ typedef struct {
 
 typedef void *(*fo_Routine)(void *);
 
-#define FO_MAX_TRANSFER (1 << 30) /* macOS and Windows refuse 2 GiB in one call */
+/* macOS and Windows refuse to read or write 2 GiB in one call. */
+static inline uint32_t fo_one_transfer(int64_t size) { return size < 1 << 30 ? (uint32_t)size : 1 << 30; }
 
 #ifdef _WIN32
 #include "_syscalls_windows.h"
@@ -24,7 +25,8 @@ typedef void *(*fo_Routine)(void *);
 #include "_syscalls_linux.h"
 #else
 /* What only Linux has. Callers carry on without it. */
-#define fo_advise_huge_pages(address, size) ((void)0)
+#define fo_advise_huge_pages(address, size) ((void)(address))
+#define fo_remap(address, size, new_size) NULL
 #define fo_open_again(descriptor) (errno = ENOSYS, -1)
 #define fo_move_to_memory(address, size) (-1)
 #define fo_is_local(descriptor) 0

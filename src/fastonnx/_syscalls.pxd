@@ -35,6 +35,10 @@ cdef extern from "_syscalls.h" nogil:
     int descriptor_limit "fo_descriptor_limit"()
 
     void* map_file "fo_map"(int descriptor, int64_t size)
+    void* map_memory "fo_map_memory"(int64_t size)
+    void* map_sparse "fo_map_sparse"(int64_t size)
+    void* remap "fo_remap"(void* address, int64_t size, int64_t new_size)
+    void give_back "fo_give_back"(void* tail, int64_t size)
     void unmap "fo_unmap"(void* address, int64_t size)
     int move_to_file "fo_move_to_file"(void* address, int64_t size, const char* folder)
     int move_to_memory "fo_move_to_memory"(void* address, int64_t size)

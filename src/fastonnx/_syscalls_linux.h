@@ -5,6 +5,7 @@
 #include <sys/vfs.h>
 
 #define fo_advise_huge_pages(address, size) madvise(address, size, MADV_HUGEPAGE)
+#define fo_remap(address, size, new_size) fo_or_null(mremap(address, size, new_size, MREMAP_MAYMOVE))
 
 /* Unlike dup, this gives an open file of its own, and so a lease of its own. */
 static inline int fo_open_again(int descriptor) {
@@ -15,8 +16,8 @@ static inline int fo_open_again(int descriptor) {
 
 /* As fo_move_to_file. The memory is of the shared kind, which MADV_DONTNEED does not wipe. */
 static inline int fo_move_to_memory(void *address, int64_t size) {
-    void *copy = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    if (copy == MAP_FAILED) return -1;
+    void *copy = fo_map_zeros(size, MAP_SHARED);
+    if (copy == NULL) return -1;
     memcpy(copy, address, size);
     mprotect(copy, size, PROT_READ);
     if (mremap(copy, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, address) != MAP_FAILED) return 0;

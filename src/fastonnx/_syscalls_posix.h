@@ -44,7 +44,7 @@ static inline int fo_identify_path(const char *path, fo_Identity *identity) {
 }
 
 static inline int64_t fo_read_at(int descriptor, void *target, int64_t size, int64_t offset) {
-    return pread(descriptor, target, size < FO_MAX_TRANSFER ? size : FO_MAX_TRANSFER, offset);
+    return pread(descriptor, target, fo_one_transfer(size), offset);
 }
 
 #define fo_open(path) open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC)
@@ -57,11 +57,18 @@ static inline int fo_descriptor_limit(void) {
     return getrlimit(RLIMIT_NOFILE, &limit) < 0 || limit.rlim_cur > INT_MAX ? INT_MAX : (int)limit.rlim_cur;
 }
 
-static inline void *fo_map(int descriptor, int64_t size) {
-    void *address = mmap(NULL, size, PROT_READ, MAP_PRIVATE, descriptor, 0);
-    return address == MAP_FAILED ? NULL : address;
-}
+static inline void *fo_or_null(void *address) { return address == MAP_FAILED ? NULL : address; }
 
+#ifndef MAP_NORESERVE
+#define MAP_NORESERVE 0
+#endif
+
+#define fo_map(descriptor, size) fo_or_null(mmap(NULL, size, PROT_READ, MAP_PRIVATE, descriptor, 0))
+#define fo_map_zeros(size, flags) fo_or_null(mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_ANON | flags, -1, 0))
+#define fo_map_memory(size) fo_map_zeros(size, MAP_PRIVATE)
+/* A private mapping would count in full against the limit on a process's data. */
+#define fo_map_sparse(size) fo_map_zeros(size, MAP_SHARED | MAP_NORESERVE)
+#define fo_give_back(tail, size) munmap(tail, size)
 #define fo_unmap(address, size) munmap(address, size)
 
 /* Put an unlinked copy under a mapping. Other threads see the same bytes throughout.
@@ -74,7 +81,7 @@ static inline int fo_move_to_file(void *address, int64_t size, const char *folde
     unlink(name);
     int64_t done = 0;
     while (done < size) {
-        ssize_t count = write(copy, (char *)address + done, size - done < FO_MAX_TRANSFER ? size - done : FO_MAX_TRANSFER);
+        ssize_t count = write(copy, (char *)address + done, fo_one_transfer(size - done));
         if (count < 0 && errno != EINTR) break;
         if (count > 0) done += count;
     }

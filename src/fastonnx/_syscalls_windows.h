@@ -48,17 +48,21 @@ static inline int fo_identify(int descriptor, fo_Identity *identity) {
 
 static inline int64_t fo_read_at(int descriptor, void *target, int64_t size, int64_t offset) {
     OVERLAPPED position = {0};
-    DWORD count, wanted = (DWORD)(size < FO_MAX_TRANSFER ? size : FO_MAX_TRANSFER);
+    DWORD count, wanted = fo_one_transfer(size);
     position.Offset = (DWORD)offset;
     position.OffsetHigh = (DWORD)(offset >> 32);
     if (ReadFile((HANDLE)_get_osfhandle(descriptor), target, wanted, &count, &position)) return count;
     return GetLastError() == ERROR_HANDLE_EOF ? 0 : (errno = EIO, -1);
 }
 
+#define fo_map_memory(size) VirtualAlloc(NULL, size, MEM_RESERVE | MEM_COMMIT, PAGE_READWRITE)
+#define fo_map_sparse(size) fo_map_memory(size)
+#define fo_give_back(tail, size) VirtualFree(tail, size, MEM_DECOMMIT)
+#define fo_unmap(address, size) VirtualFree(address, 0, MEM_RELEASE)
+
 /* Files are read, never mapped: Windows would refuse to overwrite or replace a mapped one, and a view cannot be
    swapped for a copy under running threads. So nothing reaches the calls after fo_map. */
 #define fo_map(descriptor, size) NULL
-#define fo_unmap(address, size) ((void)0)
 #define fo_move_to_file(address, size, folder) (errno = ENOSYS, -1)
 #define fo_identify_path(path, identity) (errno = ENOSYS, -1)
 #define fo_open(path) (errno = ENOSYS, -1)
