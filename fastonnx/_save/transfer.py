@@ -31,11 +31,6 @@ def _send_range(source: int, target: int, offset: int, size: int) -> int:
     return os.sendfile(target, source, offset, size)
 
 
-def _version(descriptor: int) -> tuple[int, int]:
-    status = os.fstat(descriptor)
-    return status.st_size, status.st_mtime_ns
-
-
 class _KernelCopier:
     """Copies from file to file without bringing the bytes into this process."""
 
@@ -46,7 +41,6 @@ class _KernelCopier:
             self._methods = [_copy_range, _send_range] if hasattr(os, "copy_file_range") else [_send_range]
         self._source: Source | None = None
         self._descriptor: int | None = None
-        self._version = (0, 0)
 
     def close(self) -> None:
         descriptor, self._descriptor = self._descriptor, None
@@ -60,10 +54,6 @@ class _KernelCopier:
         if source is not self._source:
             self.close()
             self._source, self._descriptor = source, source.reopen()
-            if self._descriptor is not None:
-                self._version = _version(self._descriptor)
-                if self._version != getattr(source, "identity", ())[2:]:
-                    self.close()
         return self._descriptor is not None
 
     def copy(self, payload: Payload) -> int:
@@ -78,7 +68,8 @@ class _KernelCopier:
             if count == 0:
                 del self._methods[0]
             done += count
-        if _version(self._descriptor) != self._version:  # the file changed meanwhile; the mapping may not have
+        # If a writer came meanwhile, the file's bytes are in doubt, and the mapping's are right or raise an error.
+        if not (payload.source.shared and payload.source.matches(self._descriptor)):
             self.close()
             os.lseek(self._target, -done, os.SEEK_CUR)
             return 0
