@@ -41,6 +41,15 @@ def survive(folder, kind, guard, writer):
     writer(target, model)
     assert not target.exists() or target.stat().st_mtime_ns != before.st_mtime_ns
     assert_original(model, array)
+    elsewhere = folder / "elsewhere" / "model.onnx"
+    for path, options in [(elsewhere, {}), (elsewhere, {"save_as_external_data": True}), (folder / "model.onnx", {})]:
+        fastonnx.save(model, path, **options)
+        assert_saved_original(path)
+
+
+def assert_saved_original(path, elements=mapped.ELEMENTS):
+    saved = onnx.numpy_helper.to_array(onnx.load(path).graph.initializer[0])
+    assert np.array_equal(saved, values(elements=elements))
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -78,6 +87,9 @@ def change_without_notice(folder, kind, writer):
     with pytest.raises(fastonnx.SourceChangedError, match="modified after it was loaded") as error:
         model.SerializeToString()
     assert error.value.file == str(target)
+    with pytest.raises(fastonnx.SourceChangedError):
+        fastonnx.save(model, folder / "saved.onnx")
+    assert not (folder / "saved.onnx").exists()
     target.write_bytes(b"")  # a notice that comes too late mends nothing
     with pytest.raises(fastonnx.SourceChangedError):
         model.SerializeToString()
@@ -273,6 +285,40 @@ def read_during_writes(folder, guard):
 @pytest.mark.parametrize("guard", GUARDS)
 def test_threads_read_on_while_the_copy_takes_over(tmp_path, guard):
     in_subprocess(read_during_writes, tmp_path, guard)
+
+
+def write_during_save(folder, guard):
+    _fillers = use_up_leases(folder) if guard == "hook" else []
+    elements = 4_000_000
+    for delay in (0, 0.0005, 0.001, 0.002, 0.004):
+        path, _ = write_model(folder, elements=elements)
+        model = fastonnx.load(path)
+        writer = threading.Timer(delay, mapped.writable_mapping, [path, model])
+        writer.start()
+        fastonnx.save(model, folder / "saved.onnx")
+        writer.join()
+        assert_saved_original(folder / "saved.onnx", elements)
+
+
+@pytest.mark.parametrize("guard", GUARDS)
+def test_writer_arrives_during_a_save(tmp_path, guard):
+    in_subprocess(write_during_save, tmp_path, guard)
+
+
+def hide_write(folder, guard, mmap):
+    _fillers = use_up_leases(folder) if guard == "hook" else []
+    path, target = write_model(folder, "data")
+    model, before = fastonnx.load(path, mmap=mmap), target.stat()
+    mapped.patch(target, model)
+    os.utime(target, ns=(before.st_atime_ns, before.st_mtime_ns))
+    for saved in (folder / "saved.onnx", path):
+        fastonnx.save(model, saved)
+        assert_saved_original(saved)
+
+
+@pytest.mark.parametrize(("guard", "mmap"), [("lease", True), ("hook", True), (None, False)])
+def test_save_after_a_write_that_keeps_size_and_time(tmp_path, guard, mmap):
+    in_subprocess(hide_write, tmp_path, guard, mmap)
 
 
 def watch_signals(folder):
