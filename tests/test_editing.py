@@ -140,6 +140,8 @@ class Edits(RuleBasedStateMachine):
         size = len(pair[1])
         index = rng.randint(-size - 1, size + 1)
         part = slice(rng.choice([None, index]), rng.choice([None, rng.randint(-2, size)]), rng.choice([None, 2, -1]))
+        if not range(size)[part]:  # protobuf corrupts its heap when it deletes some empty slices
+            part = slice(None)
         if field.message_type:
             items = [self.argument(rng, field.message_type) for _ in range(rng.randint(1, 3))]
             key = lambda message: message.ByteSize()  # noqa: E731
@@ -153,12 +155,13 @@ class Edits(RuleBasedStateMachine):
             lambda side: pair[side].append(items[0][side]),
             lambda side: pair[side].insert(index, items[0][side]),
             lambda side: pair[side].extend([item[side] for item in items]),
-            lambda side: pair[side].sort(key=key),
             lambda side: pair[side].reverse(),
             lambda side: items[0][side] in pair[side],
             lambda side: pair[side][index],
             lambda side: pair[side].__delitem__(slice(None)),
         ]
+        if field.type != F.TYPE_STRING or bytes not in map(type, pair[1]):  # protobuf cannot sort invalid UTF-8
+            actions.append(lambda side: pair[side].sort(key=key))
         if size:
             actions += [
                 lambda side: pair[side].pop(index),

@@ -204,6 +204,7 @@ cdef class Message(Record):
         """Replace the content, and return the number of bytes read. Bad bytes change nothing."""
         cdef Record fresh = parse_buffer(self.schema, data)
         size = fresh.end
+        Message.Clear(self)
         replace_content(self, fresh)
         return size
 
