@@ -155,6 +155,7 @@ class Edits(RuleBasedStateMachine):
             lambda side: pair[side].append(items[0][side]),
             lambda side: pair[side].insert(index, items[0][side]),
             lambda side: pair[side].extend([item[side] for item in items]),
+            lambda side: pair[side].extend([]),
             lambda side: pair[side].reverse(),
             lambda side: items[0][side] in pair[side],
             lambda side: pair[side][index],
@@ -196,6 +197,14 @@ class Edits(RuleBasedStateMachine):
 
 TestEdits = Edits.TestCase
 TestEdits.settings = settings(max_examples=150, stateful_step_count=40, phases=[Phase.generate])  # seeds do not shrink
+
+
+def test_extending_by_nothing_makes_a_scalar_shape():
+    ours, theirs = fastonnx.TypeProto(), onnx.TypeProto()
+    for message in ours, theirs:
+        message.tensor_type.shape.dim.extend([])
+    assert ours.tensor_type.HasField("shape")
+    assert_same(ours, theirs)
 
 
 def test_copy_of_an_ancestor():

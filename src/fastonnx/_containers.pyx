@@ -132,8 +132,7 @@ cdef inline bint is_same_kind(Vector one, Vector other) noexcept:
 
 cdef int extend(Vector vector, object values, bint allow_dicts) except -1:
     cdef Vector staged = stage(vector, values, allow_dicts)
-    if staged.count or vector.field.kind != MESSAGE:
-        edit_items(vector)
+    edit_items(vector)
     return insert_all(vector, vector.count, staged)
 
 
