@@ -70,11 +70,11 @@ class Edits(RuleBasedStateMachine):
         else:
             assert comparable(ours) == comparable(theirs)
 
-    def argument(self, rng, descriptor, target=None):
+    def argument(self, rng, descriptor, target):
         """A message of this type: one that is held, or a new one, of either library."""
         held = [pair for pair in self.messages if pair[1].DESCRIPTOR is descriptor]
-        if target is not None:  # protobuf crashes on a copy between a message and its ancestor
-            held = [pair for pair in held if not contains(pair[0], target) and not contains(target, pair[0])]
+        # protobuf crashes on a copy between a message and its ancestor, or copies it half changed
+        held = [pair for pair in held if not contains(pair[0], target) and not contains(target, pair[0])]
         if held and rng.random() < 0.6:
             return rng.choice(held)
         data = canonical(rng, descriptor)
@@ -90,10 +90,10 @@ class Edits(RuleBasedStateMachine):
                 break
             filled = [field for field, _ in pair[1].ListFields() if field in fields]
             field = rng.choice(filled if filled and rng.random() < 0.7 else fields)
-            pair = tuple(getattr(message, field.name) for message in pair)
+            owner, pair = pair[0], tuple(getattr(message, field.name) for message in pair)
             if field.is_repeated:
                 if not (field.message_type and pair[1] and rng.random() < 0.6):
-                    self.containers.append((*pair, field))
+                    self.containers.append((*pair, field, owner))
                     return
                 index = rng.randrange(len(pair[1]))
                 pair = pair[0][index], pair[1][index]
@@ -133,17 +133,17 @@ class Edits(RuleBasedStateMachine):
     @rule(rng=seeds)
     def call_container(self, rng):
         for _ in range(rng.randint(1, 6) if self.containers else 0):
-            *pair, field = rng.choice(self.containers[-3:])
-            self.both(self.container_action(rng, pair, field))
+            *pair, field, owner = rng.choice(self.containers[-3:])
+            self.both(self.container_action(rng, pair, field, owner))
 
-    def container_action(self, rng, pair, field):
+    def container_action(self, rng, pair, field, owner):
         size = len(pair[1])
         index = rng.randint(-size - 1, size + 1)
         part = slice(rng.choice([None, index]), rng.choice([None, rng.randint(-2, size)]), rng.choice([None, 2, -1]))
         if not range(size)[part]:  # protobuf corrupts its heap when it deletes some empty slices
             part = slice(None)
         if field.message_type:
-            items = [self.argument(rng, field.message_type) for _ in range(rng.randint(1, 3))]
+            items = [self.argument(rng, field.message_type, owner) for _ in range(rng.randint(1, 3))]
             key = lambda message: message.ByteSize()  # noqa: E731
         else:
             values = [scalar(rng, field) for _ in range(rng.randint(1, 3))]
@@ -190,7 +190,7 @@ class Edits(RuleBasedStateMachine):
         for ours, theirs in self.messages:
             assert ours.SerializeToString() == theirs.SerializeToString()
             assert ours.ByteSize() == theirs.ByteSize()
-        for ours, theirs, field in self.containers:
+        for ours, theirs, field, _ in self.containers:
             show = (lambda item: item.SerializeToString()) if field.message_type else comparable
             assert [show(item) for item in ours] == [show(item) for item in theirs]
 
