@@ -49,6 +49,7 @@ _LAZY: dict[str, str] = {
     "load_external_data_for_model": "external_data_helper:load_external_data_for_model",
     "shape_inference": "shape_inference",
     "stream": "_stream:stream",
+    "utils": "utils",
     "validate": "checker:validate",
     "weights": "_weights.mapping:weights",
 }
@@ -58,6 +59,7 @@ if TYPE_CHECKING:
     from fastonnx import external_data_helper as external_data_helper
     from fastonnx import helper as helper
     from fastonnx import shape_inference as shape_inference
+    from fastonnx import utils as utils
     from fastonnx._attributes import AttributeReference as AttributeReference
     from fastonnx._attributes import attributes as attributes
     from fastonnx._stream import stream as stream

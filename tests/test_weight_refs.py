@@ -11,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 from oracle import assert_same_array
+from server import Server
 from weight_models import every_kind, floats, holding, saved
 
 import fastonnx
@@ -204,3 +205,20 @@ def test_dlpack_refusals():
     for name, options in (("text", {}), ("nibbles", {}), ("w", {"copy": False}), ("w", {"dl_device": (2, 0)})):
         with pytest.raises(BufferError):
             weights.ref(name).__dlpack__(**options)
+
+
+def test_remote_refs_pickle_slice_and_notice_a_change(tmp_path):
+    _path, arrays = every_kind(tmp_path)
+    table = floats(2000, 1024)
+    saved(holding(table=table), tmp_path / "table.onnx", save_as_external_data=True, location="table.bin")
+    with Server(tmp_path) as server:
+        for ref in fastonnx.weights(f"{server.url}/model.onnx").refs():
+            assert len(pickle.dumps(ref)) < 1000
+            assert_same_array(pickle.loads(pickle.dumps(ref)).numpy(), arrays[ref.name])
+        ref = pickle.loads(pickle.dumps(fastonnx.weights(f"{server.url}/table.onnx").ref("table")))
+        server.reset()
+        assert_same_array(ref[700:710], table[700:710])
+        assert (ref.file, len(server.requests), server.sent) == (f"{server.url}/table.bin", 1, 10 * 4096)
+        os.utime(tmp_path / "table.bin", ns=(1, 1))
+        with pytest.raises(fastonnx.SourceChangedError):
+            ref[0]

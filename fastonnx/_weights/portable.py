@@ -21,8 +21,16 @@ _READ_FLAGS = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY
 _opened: weakref.WeakValueDictionary[tuple[Any, ...], Source] = weakref.WeakValueDictionary()
 
 
+def _is_remote(source: Source) -> bool:
+    if not source.partial:
+        return False
+    from fastonnx._remote.source import RemoteSource
+
+    return isinstance(source, RemoteSource)
+
+
 def file_of(source: Source) -> str | None:
-    return source.path if isinstance(source, FileSource) else None
+    return source.path if isinstance(source, FileSource) else source.name if _is_remote(source) else None
 
 
 def _host() -> int:
@@ -37,10 +45,9 @@ def _reopen(path: str, host: int, inode: int, size: int, modified: int) -> Sourc
     try:
         status = os.fstat(descriptor)
         key = path, status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns
-        source = _opened.get(key)
         # Another machine may number the same file differently, or have a copy of it.
         if key[3:] == (size, modified) and (status.st_ino == inode or host != _host()):
-            source = source or open_source(descriptor, path, path, True)
+            source = _opened.get(key) or open_source(descriptor, path, path, True)
             if isinstance(source, FileSource) and source.identity[2:] == (size, modified):
                 return _opened.setdefault(key, source)
     finally:
@@ -54,6 +61,8 @@ def _pack_payload(payload: Payload) -> Any:
     source = payload.source
     if isinstance(source, FileSource) and source.path is not None:
         return (source.path, _host(), *source.identity[1:]), payload.offset, payload.size
+    if _is_remote(source):  # it pickles as its address and version
+        return source, payload.offset, payload.size
     return bytes(payload)  # no file has them
 
 
@@ -61,7 +70,7 @@ def _unpack_payload(packed: Any) -> Payload:
     if isinstance(packed, bytes):
         return Payload.of(packed)
     file, offset, size = packed
-    return Payload(_reopen(*file), offset, size)
+    return Payload(file if isinstance(file, Source) else _reopen(*file), offset, size)
 
 
 def pack(value: Value) -> tuple[Any, ...]:

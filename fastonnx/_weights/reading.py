@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Iterator
 from itertools import pairwise
@@ -49,15 +50,20 @@ def raw_payload(value: Value) -> Payload | None:
     return payload if payload is not None and payload.size == size else None
 
 
+def is_view(value: Value) -> bool:
+    payload = raw_payload(value)
+    return payload is not None and not payload.source.partial and DATA_TYPES[layout_of(value)[0]].bits >= 8
+
+
 def stored_size(value: Value) -> int:
-    """The bytes that the values take as raw data: half a byte for int4, and for a sparse tensor what it lists."""
+    """The bytes that the values take as raw data. Strings have no raw form, and count as they are encoded."""
     if isinstance(value, SparseTensorProto):
         return stored_size(value.values) + (stored_size(value.indices) if value.HasField("indices") else 0)
     if isinstance(value, TensorProto):
         size = raw_byte_count(value)
-        return sum(map(len, value.string_data)) if value.data_type == TensorProto.STRING else size
-    data_type, items = DATA_TYPES[layout_of(value)[0]], plain_items(value)
-    return data_type.byte_count(len(items)) if data_type.bits else sum(map(len, items))
+        return value.ByteSize() if value.data_type == TensorProto.STRING else size
+    data_type, shape = layout_of(value)
+    return DATA_TYPES[data_type].byte_count(math.prod(shape)) if data_type != TensorProto.STRING else value.ByteSize()
 
 
 def _elements(payload: Payload, data_type: int, start: int, end: int) -> NDArray[Any]:
@@ -85,7 +91,7 @@ def blocks(value: Value, count: int) -> Iterator[NDArray[Any]]:
 class _Rows:
     def __init__(self, payload: Payload, data_type: int, shape: tuple[int, ...]) -> None:
         self._payload, self._data_type, self._shape = payload, data_type, shape
-        self._width = int(np.prod(shape[1:], dtype=np.int64))
+        self._width = math.prod(shape[1:])
 
     def between(self, start: int, end: int) -> NDArray[Any]:
         values = _elements(self._payload, self._data_type, start * self._width, end * self._width)
@@ -117,7 +123,7 @@ def select(value: Value, key: Any) -> Any:
     payload = raw_payload(value)
     data_type, shape = layout_of(value)
     first, *rest = (key or (...,)) if isinstance(key, tuple) else (key,)
-    if not payload or not shape or (DATA_TYPES[data_type].bits >= 8 and not payload.source.partial):
+    if not payload or not shape or is_view(value):
         return read(value)[key]  # a view reads nothing until it is used
     rows = _Rows(payload, data_type, shape)
     if isinstance(first, slice):

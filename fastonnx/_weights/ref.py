@@ -15,7 +15,7 @@ from fastonnx._scopes import Scope
 from fastonnx._tensors import raw_byte_count
 from fastonnx._weights import portable
 from fastonnx._weights.holders import Holder, Kind, Value, kind_of, layout_of, name_of, type_name, value_of
-from fastonnx._weights.reading import blocks, raw_payload, read, select, stored_size
+from fastonnx._weights.reading import blocks, is_view, raw_payload, read, select, stored_size
 from fastonnx._weights.users import User, Users
 
 if TYPE_CHECKING:
@@ -155,6 +155,18 @@ class WeightRef:
     def users(self) -> tuple[User, ...]:
         """The `op_type` and `name` of the first three nodes that read it."""
         return self._weight.users
+
+    def _place(self) -> Place:
+        return self._weight.place
+
+    def _is_view(self) -> bool:
+        """Whether `numpy()` takes no memory of its own."""
+        return is_view(self._weight.value())
+
+    def _verify(self) -> None:
+        """Raise if the bytes behind a view have changed."""
+        if payload := raw_payload(self._weight.value()):
+            payload.source.verify()
 
     def numpy(self, *, aligned: bool = False) -> NDArray[Any]:
         """The values, as `numpy_helper.to_array` gives them: a read-only view of the file where that can be."""
