@@ -16,8 +16,12 @@ from fastonnx.cli._errors import describe
 from fastonnx.cli._text import safe
 
 COMMANDS = {
-    "check": "list a model's problems",
     "inspect": "summarise a model",
+    "weights": "list or export a model's weights",
+    "check": "list a model's problems",
+    "diff": "show what changed between two models",
+    "convert": "write a model in another layout or form",
+    "extract": "cut a part out of a model",
 }
 
 TROUBLE = 2  # 1 is a command's own answer: the models differ, the model is invalid

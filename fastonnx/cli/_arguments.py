@@ -3,15 +3,31 @@
 from __future__ import annotations
 
 import argparse
+import os
+import stat
 import sys
+from contextlib import nullcontext, suppress
 from typing import IO, Any
 
 import fastonnx
+from fastonnx._external.resolve import external_tensors
+from fastonnx._formats import BINARY, format_of
 from fastonnx._messages import ModelProto
+from fastonnx._remote.urls import is_url, shown
 from fastonnx.cli._errors import CommandError
 
 FORMATS = ("protobuf", "textproto", "json", "onnxtxt")
 MODEL_HELP = "a path, a URL, or - for standard input"
+_PIECE_SIZE = 1 << 20
+
+
+def _json_object(text: str) -> dict[str, Any]:
+    import json
+
+    with suppress(ValueError):
+        if isinstance(value := json.loads(text), dict):
+            return value
+    raise argparse.ArgumentTypeError('expected a JSON object, such as {"anon": true}')  # the text may hold a secret
 
 
 def add_model(parser: argparse.ArgumentParser, metavar: str = "MODEL") -> None:
@@ -26,6 +42,7 @@ def add_load_options(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--data-dir", metavar="FOLDER", help="where its external data is (default: beside it)")
     group.add_argument("--offset-unit", choices=("bytes", "pages"), help="what its external offsets count")
     group.add_argument("--no-mmap", dest="mmap", action="store_false", help="read files instead of mapping them")
+    group.add_argument("--storage-options", type=_json_object, metavar="JSON", help="for a URL's fsspec file system")
 
 
 def add_json(parser: argparse.ArgumentParser) -> None:
@@ -34,18 +51,67 @@ def add_json(parser: argparse.ArgumentParser) -> None:
 
 def load_options(options: argparse.Namespace) -> dict[str, Any]:
     """Keyword arguments for `load`, and for whatever else takes a model's path."""
-    return {name: getattr(options, name) for name in ("format", "data_dir", "offset_unit", "mmap")}
+    return {name: getattr(options, name) for name in ("format", "data_dir", "offset_unit", "mmap", "storage_options")}
+
+
+def shown_name(name: str) -> str:
+    """A model argument for a report: a URL loses its credentials."""
+    return shown(name) if is_url(name) else name
+
+
+def _is_pipe(name: str) -> bool:
+    with suppress(OSError, ValueError):  # load says what is wrong
+        mode = os.stat(sys.stdin.fileno() if name == "-" else name).st_mode
+        return stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)
+    return False
+
+
+def _opened(name: str) -> IO[bytes]:
+    """Standard input is opened by number, so that it has no name to be mistaken for a path."""
+    return open(sys.stdin.fileno(), "rb", closefd=False) if name == "-" else open(name, "rb")
+
+
+def _spooled(pipe: IO[bytes]) -> IO[bytes]:
+    """A temporary file can be mapped, so that a model from a pipe takes no more memory than any other."""
+    import tempfile
+
+    with pipe, tempfile.TemporaryFile() as spool:
+        while piece := pipe.read(_PIECE_SIZE):
+            spool.write(piece)
+        spool.seek(0)
+        return open(os.dup(spool.fileno()), "rb")
 
 
 def model_file(name: str) -> str | IO[bytes]:
     """What to pass to `load` for a model argument."""
-    if name != "-":
-        return name
-    if sys.stdin.isatty():
+    if name == "-" and sys.stdin.isatty():
         raise CommandError("`-` reads a model from standard input, which is a terminal: pipe a model in.")
-    # Opened by number, it has no name to be mistaken for a path.
-    return open(sys.stdin.fileno(), "rb", closefd=False)
+    if _is_pipe(name) and format_of(name) == BINARY:
+        return _spooled(_opened(name))
+    return _opened(name) if name == "-" else name
+
+
+def _load(name: str, options: argparse.Namespace, load_external_data: bool) -> ModelProto:
+    file = model_file(name)
+    with nullcontext() if isinstance(file, str) else file:
+        return fastonnx.load(file, load_external_data=load_external_data, **load_options(options))
 
 
 def open_model(name: str, options: argparse.Namespace, *, load_external_data: bool = True) -> ModelProto:
-    return fastonnx.load(model_file(name), load_external_data=load_external_data, **load_options(options))
+    """For a command that reads weights."""
+    model = _load(name, options, load_external_data)
+    origin = model._source.origin
+    if origin is not None and origin.folder is None and external_tensors(model):
+        raise CommandError("The model has external data, and did not come from a folder: pass one as --data-dir.")
+    return model
+
+
+def open_structure(name: str, options: argparse.Namespace) -> ModelProto:
+    """For a command that reads none. External tensors stay references, and a pipe's payloads are dropped."""
+    if _is_pipe(name) and (options.format or format_of(name)) == BINARY:
+        from fastonnx._stream import load_structure
+
+        others = {key: value for key, value in load_options(options).items() if key not in ("format", "mmap")}
+        with _opened(name) as pipe:
+            return load_structure(pipe, **others)
+    return _load(name, options, load_external_data=False)

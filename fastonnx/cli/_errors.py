@@ -7,7 +7,10 @@ import re
 from fastonnx.errors import FastOnnxError
 
 # The library's advice names its keyword arguments. Quoted text comes from the user or a file, and is left alone.
-_KEYWORD = re.compile(r"""\b(data_dir|offset_unit)=(?:'(\w+)')?|(?<!\w)'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""")
+_KEYWORD = re.compile(
+    r"""\b(data_dir|offset_unit|storage_options)=(?:'(\w+)')?|save_as_external_data=False"""
+    r"""|(?<!\w)'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
+)
 
 
 class CommandError(Exception):
@@ -15,6 +18,8 @@ class CommandError(Exception):
 
 
 def _as_option(match: re.Match[str]) -> str:
+    if match[0] == "save_as_external_data=False":
+        return "--inline"
     return f"--{match[1].replace('_', '-')} {match[2] or ''}".rstrip() if match[1] else match[0]
 
 

@@ -15,7 +15,7 @@ from fastonnx._messages import GraphProto, ModelProto, TensorProto, ValueInfoPro
 from fastonnx._scopes import Scope, initializer_names
 from fastonnx._weights.holders import type_name
 from fastonnx.cli._errors import describe
-from fastonnx.cli._text import as_text, shape_of, type_text
+from fastonnx.cli._text import as_text, operator_text, shape_of, type_text
 from fastonnx.errors import ExternalDataError, FastOnnxError
 
 Report = dict[str, Any]
@@ -53,7 +53,7 @@ def _operators(scopes: list[Scope]) -> dict[str, int]:
         pairs.update(zip(strings_of(scope.node, "domain"), strings_of(scope.node, "op_type"), strict=True))
     counts: Counter[str] = Counter()
     for (domain, op_type), count in pairs.items():
-        counts[("" if domain in ("", "ai.onnx") else f"{as_text(domain)}::") + as_text(op_type)] += count
+        counts[operator_text(domain, op_type)] += count
     return dict(counts.most_common())
 
 

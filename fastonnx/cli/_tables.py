@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 MAX_STYLED_ROWS = 1000  # rich takes about a millisecond a row
 MAX_PADDING = 120  # or one long name would make every row as long
+MIN_FOLDED = 24  # characters that a folding column needs
 BAR_WIDTH = 20
 
 
@@ -22,6 +23,7 @@ class Column(NamedTuple):
     style: str = ""
     right: bool = False
     folds: bool = False  # on a narrow terminal it continues on the next line; other columns keep their width
+    optional: bool = False  # left out where a terminal is too narrow for the names to stay readable
     width: int = 0  # at least, so that tables below one another line up
 
 
@@ -40,11 +42,11 @@ def bar(share: float) -> str:
     return ("█" * whole + " ▏▎▍▌▋▊▉"[eighths]).rstrip()
 
 
-def print_line(text: str = "", style: str = "") -> None:
+def print_line(text: str = "", style: str = "", unstyled: str = "") -> None:
     if style and sys.stdout.isatty():
-        _console().print(safe(text), style=style, soft_wrap=True)
-    else:
-        print(safe(text))
+        _console().print(safe(text), style=style, soft_wrap=True, end="")
+        text = ""
+    print(safe(text + unstyled))
 
 
 def print_table(columns: Sequence[Column], rows: Sequence[Sequence[str]]) -> None:
@@ -66,9 +68,20 @@ def _print_plain(columns: Sequence[Column], rows: list[list[str]]) -> None:
     sys.stdout.write("".join([(layout % tuple(row)).rstrip() + "\n" for row in rows]))
 
 
+def _fitting(columns: Sequence[Column], rows: list[list[str]], room: int) -> int:
+    """How many of the columns to show."""
+    for index, column in enumerate(columns):
+        longest = max([len(column.title), *(len(row[index]) for row in rows)])
+        room -= (min(longest, MIN_FOLDED) if column.folds else longest) + 2 * bool(index)
+        if room < 0 and column.optional:
+            return index
+    return len(columns)
+
+
 def _print_styled(columns: Sequence[Column], rows: list[list[str]], has_titles: bool) -> None:
     from rich.table import Table
 
+    columns = columns[: _fitting(columns, rows, _console().width)]
     table = Table(box=None, show_header=has_titles, header_style="bold", pad_edge=False)
     for column in columns:
         table.add_column(
@@ -80,5 +93,5 @@ def _print_styled(columns: Sequence[Column], rows: list[list[str]], has_titles: 
             min_width=column.width,
         )
     for row in rows:
-        table.add_row(*row)
+        table.add_row(*row[: len(columns)])
     _console().print(table)

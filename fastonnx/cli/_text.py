@@ -44,8 +44,18 @@ def size_text(size: float) -> str:
     return f"{size:,.1f} TB"
 
 
+def number_text(value: float | None) -> str:
+    if value is None:
+        return "-"
+    return str(value) if isinstance(value, int) and abs(value) < 10**10 else f"{value:.4g}"
+
+
 def count_text(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def operator_text(domain: str, op_type: str) -> str:
+    return as_text(op_type) if domain in ("", "ai.onnx") else f"{as_text(domain)}::{as_text(op_type)}"
 
 
 def shape_text(shape: Iterable[Any]) -> str:

@@ -6,7 +6,7 @@ import argparse
 from typing import Any
 
 from fastonnx.checker import UnreadableModelError, ValidationError, validate
-from fastonnx.cli._arguments import MODEL_HELP, add_json, add_load_options, load_options, model_file
+from fastonnx.cli._arguments import MODEL_HELP, add_json, add_load_options, load_options, model_file, shown_name
 from fastonnx.cli._errors import describe
 from fastonnx.cli._tables import print_line
 from fastonnx.cli._text import print_json
@@ -43,7 +43,7 @@ def _report(model: str, options: argparse.Namespace) -> dict[str, Any]:
         problems = [UnreadableModelError(describe(error), code="model-unreadable", path="")]
     unreadable = any(isinstance(problem, UnreadableModelError) for problem in problems)
     return {
-        "model": model,
+        "model": shown_name(model),
         "status": "unreadable" if unreadable else "invalid" if problems else "valid",
         "problems": [
             {"code": p.code, "path": p.path, "names": p.names, "message": describe(p).removeprefix(f"{p.path}: ")}

@@ -6,7 +6,7 @@ import argparse
 import shutil
 import textwrap
 
-from fastonnx.cli._arguments import add_json, add_model, open_model
+from fastonnx.cli._arguments import add_json, add_model, open_structure, shown_name
 from fastonnx.cli._summary import Report, summarise
 from fastonnx.cli._tables import Column, bar, print_line, print_table
 from fastonnx.cli._text import as_text, count_text, print_json, safe, shape_text, size_text
@@ -100,12 +100,12 @@ def _print_problems(problems: list[str], everything: bool) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    model = open_model(options.model, options, load_external_data=False)
-    report = {"model": model._source.name, **summarise(model)}
+    model = open_structure(options.model, options)
+    report = {"model": shown_name(options.model), **summarise(model)}
     if options.json:
         print_json(report)
         return 0
-    print_line(f"{report['model'] or 'standard input'} ({size_text(report['size'])})", "bold")
+    print_line(f"{'standard input' if options.model == '-' else report['model']} ({size_text(report['size'])})", "bold")
     _print_facts(report, options.all)
     for title in ("Inputs", "Outputs"):
         rows = [

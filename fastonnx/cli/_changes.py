@@ -1,0 +1,252 @@
+"""What differs between two models. How a weight is stored, and the order of nodes, make no difference."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, Literal, NamedTuple, TypeVar
+
+import numpy as np
+
+from fastonnx._external.resolve import external_tensors
+from fastonnx._message import Message
+from fastonnx._messages import (
+    AttributeProto,
+    FunctionProto,
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    SparseTensorProto,
+    TensorProto,
+    TrainingInfoProto,
+    TypeProto,
+    ValueInfoProto,
+)
+from fastonnx._scopes import Scope, has_subgraphs
+from fastonnx._weights.holders import Holder, type_name, weight_nodes
+from fastonnx._weights.mapping import keyed
+from fastonnx._weights.ref import WeightRef
+from fastonnx._weights.users import Users
+from fastonnx.cli._numbers import Advance, distance
+from fastonnx.cli._text import as_text, count_text, number_text, operator_text, shape_text, type_text
+
+T = TypeVar("T")
+Section = Literal["metadata", "inputs", "outputs", "value_info", "functions", "nodes", "weights"]
+SECTIONS: tuple[Section, ...] = ("metadata", "inputs", "outputs", "value_info", "functions", "nodes", "weights")
+
+MAX_SHOWN = 8  # items of a list
+MAX_TEXT = 80  # characters of a string
+_STRUCTURE = frozenset({"graph", "functions", "training_info", "node", "initializer", "sparse_initializer"})
+
+
+class Change(NamedTuple):
+    section: Section
+    change: Literal["added", "removed", "changed"]
+    scope: str  # the subgraph or function, or "" for the main graph
+    name: str
+    detail: str
+    differing: int | None = None  # elements of a weight
+    max_abs_diff: float | None = None
+
+
+def _pairs(old: Mapping[str, T], new: Mapping[str, T]) -> Iterator[tuple[str, T | None, T | None]]:
+    for key in {**old, **new}:
+        yield key, old.get(key), new.get(key)
+
+
+def _by_key(items: Iterable[tuple[str | bytes, T]]) -> dict[str, T]:
+    """Only an invalid model repeats a key, but none may hide another."""
+    found: dict[str, T] = {}
+    for number, (name, item) in enumerate(items):
+        key = as_text(name)
+        while key in found:
+            key += f"#{number}"
+        found[key] = item
+    return found
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, str | bytes):
+        return repr(as_text(value[:MAX_TEXT])) + ("..." if len(value) > MAX_TEXT else "")
+    if isinstance(value, TypeProto):
+        return type_text(value)
+    if isinstance(value, Message):
+        return f"<{type(value).__name__}>"
+    if isinstance(value, float):
+        return str(np.float32(value))  # the shortest text for it, since fields hold 32 bits
+    if value is None or isinstance(value, int):
+        return "none" if value is None else str(value)
+    return f"[{', '.join(map(_text, value[:MAX_SHOWN]))}{', ...' if len(value) > MAX_SHOWN else ''}]"
+
+
+def _arrow(old: Any, new: Any) -> str:
+    before, after = _text(old), _text(new)
+    return f"{before} -> {after}" if before != after else "differs"
+
+
+def _fields(message: Message, *left_out: str) -> dict[str, Any]:
+    """The fields that are not at their defaults, with an entry of its own for each opset and metadata key."""
+    items: list[tuple[str | bytes, Any]] = []
+    for field, value in message.ListFields():
+        if field.name in _STRUCTURE or field.name in left_out:
+            continue
+        if field.name == "opset_import":
+            items += [(f"opset {as_text(opset.domain) or 'ai.onnx'}", opset.version) for opset in value]
+        elif field.name == "metadata_props":
+            items += [(f"metadata {as_text(entry.key)}", entry.value) for entry in value]
+        elif value:
+            items.append((field.name, value))
+    return _by_key(items)
+
+
+def _field_details(old: Message, new: Message, *left_out: str) -> list[str]:
+    pairs = _pairs(_fields(old, *left_out), _fields(new, *left_out))
+    return [f"{name} {_arrow(before, after)}" for name, before, after in pairs if before != after]
+
+
+def _node_text(node: NodeProto) -> str:
+    return f"{operator_text(node.domain, node.op_type)}({', '.join(map(as_text, node.input))})"
+
+
+def _nodes(scope: Scope) -> dict[str, NodeProto]:
+    """By their first output, which unlike a name is always there and unique."""
+    weights = weight_nodes(scope)
+    skipped = set(map(id, weights))
+    return _by_key((next(filter(None, node.output), node.name), node) for node in scope.node if id(node) not in skipped)
+
+
+def _layout_text(ref: WeightRef) -> str:
+    return type_name(ref.data_type) + shape_text(ref.shape)
+
+
+def _attribute_value(attribute: AttributeProto) -> Any:
+    """For showing: the one field that has a value."""
+    values = _fields(attribute, "name", "type", "doc_string").values()
+    return next(iter(values), {AttributeProto.INT: 0, AttributeProto.FLOAT: 0.0}.get(attribute.type))
+
+
+def _functions(model: ModelProto) -> dict[str, FunctionProto]:
+    names = [(function.domain, function.name, function.overload) for function in model.functions]
+    return _by_key(zip(["::".join(map(as_text, filter(None, parts))) for parts in names], model.functions, strict=True))
+
+
+def _function_text(function: FunctionProto) -> str:
+    return count_text(len(function.node), "node")
+
+
+def _training(model: ModelProto) -> dict[str, TrainingInfoProto]:
+    return {f"training_info[{index}]": info for index, info in enumerate(model.training_info)}
+
+
+class Comparison:
+    def __init__(self, advance: Advance) -> None:
+        self.changes: list[Change] = []
+        self._advance = advance
+
+    def _in_both(
+        self, section: Section, scope: str, old: Mapping[str, T], new: Mapping[str, T], text: Callable[[T], str]
+    ) -> Iterator[tuple[str, T, T]]:
+        """Notes what only one of the models has, and yields the rest."""
+        for name, before in old.items():
+            if name in new:
+                yield name, before, new[name]
+            else:
+                self.changes.append(Change(section, "removed", scope, name, text(before)))
+        self.changes += [Change(section, "added", scope, name, text(new[name])) for name in new if name not in old]
+
+    def _note_details(self, section: Section, scope: str, name: str, details: list[str]) -> None:
+        if details:
+            self.changes.append(Change(section, "changed", scope, name, "; ".join(details)))
+
+    def _compare_fields(self, scope: str, prefix: str, old: Message, new: Message, *left_out: str) -> None:
+        olds, news = ({prefix + name: value for name, value in _fields(m, *left_out).items()} for m in (old, new))
+        for name, before, after in self._in_both("metadata", scope, olds, news, _text):
+            if before != after:
+                self._note_details("metadata", scope, name, [_arrow(before, after)])
+
+    def compare_models(self, old: ModelProto, new: ModelProto) -> None:
+        self._compare_fields("", "", old, new)
+        self._compare_scopes("", old.graph, new.graph)
+        for name, before, after in self._in_both("functions", "", _functions(old), _functions(new), _function_text):
+            self._compare_scopes(name, before, after)
+        for name, first, second in self._in_both("metadata", "", _training(old), _training(new), _text):
+            self._compare_fields(name, "", first, second, "initialization", "algorithm")
+            self._compare_scopes(f"{name}.initialization", first.initialization, second.initialization)
+            self._compare_scopes(f"{name}.algorithm", first.algorithm, second.algorithm)
+
+    def _compare_scopes(self, scope: str, old: Scope, new: Scope) -> None:
+        if isinstance(old, GraphProto) and isinstance(new, GraphProto):
+            self._compare_fields(scope, "graph ", old, new, "input", "output", "value_info")
+            self._compare_declared("inputs", scope, old.input, new.input)
+            self._compare_declared("outputs", scope, old.output, new.output)
+        elif isinstance(old, FunctionProto) and isinstance(new, FunctionProto):
+            details = _field_details(old, new, "value_info", "attribute_proto")
+            details += self._attribute_details(scope, old.attribute_proto, new.attribute_proto)
+            self._note_details("functions", "", scope, details)
+        self._compare_declared("value_info", scope, old.value_info, new.value_info)
+        self._compare_nodes(scope, old, new)
+        self._compare_weights(scope, keyed([old]), keyed([new]))
+
+    def _compare_declared(
+        self, section: Section, scope: str, old: Iterable[ValueInfoProto], new: Iterable[ValueInfoProto]
+    ) -> None:
+        if old == new:
+            return
+        olds, news = (_by_key((value.name, value) for value in values) for values in (old, new))
+        for name, before, after in self._in_both(section, scope, olds, news, lambda value: type_text(value.type)):
+            if before != after:
+                self._note_details(section, scope, name, _field_details(before, after))
+        orders = [name for name in olds if name in news], [name for name in news if name in olds]
+        if section != "value_info" and orders[0] != orders[1]:
+            self._note_details(section, scope, "(order)", [_arrow(*orders)])
+
+    def _compare_nodes(self, scope: str, old: Scope, new: Scope) -> None:
+        # Equal messages can still refer to files that differ.
+        is_plain = not has_subgraphs(old) and not external_tensors(old)
+        if is_plain and old.node == new.node:
+            return
+        for name, before, after in self._in_both("nodes", scope, _nodes(old), _nodes(new), _node_text):
+            if before != after or (not is_plain and before.attribute):
+                operators = [operator_text(node.domain, node.op_type) for node in (before, after)]
+                details = [] if operators[0] == operators[1] else [" -> ".join(operators)]
+                details += [] if before == after else _field_details(before, after, "op_type", "domain", "attribute")
+                inner = f"{scope} > {name}" if scope else name
+                details += self._attribute_details(inner, before.attribute, after.attribute)
+                self._note_details("nodes", scope, name, details)
+
+    def _attribute_details(self, owner: str, old: Iterable[AttributeProto], new: Iterable[AttributeProto]) -> list[str]:
+        details = []
+        for name, before, after in _pairs(*[_by_key((item.name, item) for item in items) for items in (old, new)]):
+            if before is None or after is None or not self._attributes_agree(f"{owner}.{name}", before, after):
+                details.append(f"{name} {_arrow(*[item and _attribute_value(item) for item in (before, after)])}")
+        return details
+
+    def _attributes_agree(self, label: str, old: AttributeProto, new: AttributeProto) -> bool:
+        """Differences inside their graphs and tensors are noted under their own headings."""
+        agree = True
+        for field, before, after in _pairs(_fields(old), _fields(new)):
+            if field not in ("g", "t", "sparse_tensor", "graphs", "tensors", "sparse_tensors"):
+                agree &= before == after or AttributeProto(**{field: before}) == AttributeProto(**{field: after})  # NaN
+                continue
+            is_list = field.endswith("s")
+            olds, news = ([] if value is None else value if is_list else [value] for value in (before, after))
+            agree &= len(olds) == len(news)
+            for index, (first, second) in enumerate(zip(olds, news, strict=False)):
+                name = f"{label}[{index}]" if is_list else label
+                if isinstance(first, TensorProto | SparseTensorProto):
+                    self._compare_weights("", {name: first}, {name: second})
+                else:
+                    self._compare_scopes(name, first, second)
+        return agree
+
+    def _compare_weights(self, scope: str, old: Mapping[str, Holder], new: Mapping[str, Holder]) -> None:
+        users = Users()
+        olds, news = ({name: WeightRef(name, holder, users) for name, holder in side.items()} for side in (old, new))
+        for name, before, after in self._in_both("weights", scope, olds, news, _layout_text):
+            same_layout = (before.data_type, before.shape) == (after.data_type, after.shape)
+            details = [] if same_layout else [f"{_layout_text(before)} -> {_layout_text(after)}"]
+            differing, largest = distance(before, after, self._advance) if before.shape == after.shape else (None, None)
+            if differing:
+                amount = "" if largest is None else f", by at most {number_text(largest)}"
+                details.append(f"{differing:,} of {before.size:,} values differ{amount}")
+            if details:
+                self.changes.append(Change("weights", "changed", scope, name, "; ".join(details), differing, largest))

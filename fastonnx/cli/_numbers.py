@@ -1,0 +1,110 @@
+"""Statistics of a weight, and the distance between two, a block at a time."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from fastonnx._messages import TensorProto
+from fastonnx._weights.holders import type_name
+from fastonnx._weights.ref import WeightRef
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+Advance = Callable[[int], None]  # is told of the bytes of each block
+
+
+class Statistics(NamedTuple):
+    """The first three are of the finite values, and None if there are none. Complex values count by magnitude."""
+
+    min: float | None
+    max: float | None
+    mean: float | None
+    nan: int
+    inf: int
+
+
+class Distance(NamedTuple):
+    differing: int  # elements
+    largest: float | None  # absolute difference; None for strings
+
+
+def wider_type(data_type: int) -> type[np.generic] | None:
+    """For a type that numpy lacks, the smallest of its own that computes quickly and holds every value."""
+    name = type_name(data_type)
+    if name in ("int4", "int2"):
+        return np.int8
+    if name in ("uint4", "uint2"):
+        return np.uint8
+    return np.float32 if name.startswith(("bfloat", "float8", "float6_", "float4")) else None
+
+
+def _computable(block: NDArray[Any], data_type: int) -> NDArray[Any]:
+    if data_type == TensorProto.BOOL:
+        return block.view(np.uint8)
+    wider = np.float32 if data_type == TensorProto.FLOAT16 else wider_type(data_type)
+    return block.astype(wider or block.dtype, copy=not block.flags.aligned)
+
+
+def statistics(ref: WeightRef, advance: Advance) -> Statistics | None:
+    """None for strings."""
+    if ref.data_type == TensorProto.STRING:
+        return None
+    lows, highs, means, sizes, nans = [], [], [], [], 0
+    with np.errstate(all="ignore"):
+        for block in ref.blocks():
+            advance(block.nbytes)
+            values = _computable(block, ref.data_type)
+            if values.dtype.kind == "c":
+                values = np.abs(values.astype(np.complex128))
+            low, high = values.min().item(), values.max().item()
+            if not (math.isfinite(low) and math.isfinite(high)):
+                nans += int(np.count_nonzero(np.isnan(values)))
+                values = values[np.isfinite(values)]
+                if not values.size:
+                    continue
+                low, high = values.min().item(), values.max().item()
+            mean = float(values.sum(dtype=np.float64)) / values.size
+            means.append(mean if math.isfinite(mean) else float((values / values.size).sum()))  # the sum overflowed
+            lows.append(low)
+            highs.append(high)
+            sizes.append(values.size)
+    finite = sum(sizes)
+    mean = sum(part * (size / finite) for part, size in zip(means, sizes, strict=True))
+    infinite = ref.size - finite - nans
+    return Statistics(min(lows, default=None), max(highs, default=None), mean if finite else None, nans, infinite)
+
+
+def _same_bits(one: NDArray[Any], other: NDArray[Any]) -> bool:
+    word = np.uint64 if one.nbytes % 8 == 0 else np.uint8
+    return one.dtype == other.dtype and np.array_equal(one.view(word), other.view(word))
+
+
+def _gaps(one: NDArray[Any], other: NDArray[Any]) -> Any:
+    """The absolute differences. NaN equals NaN, and is infinitely far from everything else."""
+    if np.result_type(one, other).kind in "iu":  # exact, where float64 would round
+        return np.maximum(one, other).astype(np.uint64) - np.minimum(one, other).astype(np.uint64)
+    gaps: NDArray[Any] = np.abs(np.subtract(one, other, dtype=np.result_type(one, other, np.float64)))
+    if math.isnan(gaps.max()):
+        alike = (one == other) | (np.isnan(one) & np.isnan(other))
+        gaps = np.where(alike, 0, np.where(np.isnan(gaps), np.inf, gaps))
+    return gaps
+
+
+def distance(one: WeightRef, other: WeightRef, advance: Advance) -> Distance:
+    """Between two weights of one shape, of any types."""
+    if TensorProto.STRING in (one.data_type, other.data_type):
+        return Distance(int(np.count_nonzero(one.numpy().astype(object) != other.numpy().astype(object))), None)
+    differing, largest = 0, 0
+    with np.errstate(all="ignore"):
+        for first, second in zip(one.blocks(), other.blocks(), strict=True):
+            advance(first.nbytes)
+            if not _same_bits(first, second):
+                gaps = _gaps(_computable(first, one.data_type), _computable(second, other.data_type))
+                differing += int(np.count_nonzero(gaps))
+                largest = max(largest, gaps.max().item())
+    return Distance(differing, largest)

@@ -1,0 +1,101 @@
+"""How `convert` and `extract` write a model: the options for its layout, the progress bar, and the report."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import re
+import sys
+from contextlib import ExitStack
+from typing import IO, Any
+
+from fastonnx._messages import ModelProto
+from fastonnx._progress import progress
+from fastonnx._save import write_model
+from fastonnx._save.job import Options
+from fastonnx.cli._arguments import FORMATS, add_json
+from fastonnx.cli._errors import CommandError
+from fastonnx.cli._numbers import Advance
+from fastonnx.cli._tables import print_line
+from fastonnx.cli._text import count_text, print_json, size_text
+
+MAX_FILES_LISTED = 8
+
+
+def _size(text: str) -> int:
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?(?:([kmgt])(i?))?b?", text.lower())
+    if match is None:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a size, such as 4096, 500MB or 2GiB")
+    return int(float(match[1]) * (1024 if match[3] else 1000) ** " kmgt".index(match[2] or " "))
+
+
+def add_output(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("output", metavar="OUT", help="a path, or - for standard output")
+    add_json(parser)
+    group = parser.add_argument_group("writing the model (by default inline, unless that would pass 2 GiB)")
+    layout = group.add_mutually_exclusive_group()
+    layout.add_argument("--inline", action="store_true", help="one file, whatever its size")
+    layout.add_argument("--external", action="store_true", help="weights in one data file")
+    layout.add_argument("--shard-size", type=_size, metavar="SIZE", help="weights in files of at most this size")
+    layout.add_argument("--file-per-tensor", action="store_true", help="each weight in a file of its own")
+    group.add_argument("--location", metavar="NAME", help="the data file's name (default: OUT.data)")
+    group.add_argument("--min-size", type=_size, default=1024, metavar="SIZE", help="smaller tensors stay inline")
+    group.add_argument("--align", action="store_true", help="put inline weights on the alignment of their elements")
+    group.add_argument("--to", choices=FORMATS, help="the form to write (default: by the extension)")
+
+
+def _save_options(options: argparse.Namespace) -> Options:
+    if options.location and (options.inline or options.file_per_tensor):
+        raise CommandError("--location goes with --external or --shard-size.")
+    external = options.external or options.file_per_tensor or options.shard_size is not None or options.location
+    return Options(
+        save_as_external_data=True if external else False if options.inline else None,
+        all_tensors_to_one_file=not options.file_per_tensor,
+        location=options.location,
+        size_threshold=options.min_size,
+        convert_attribute=True,  # some exporters keep every weight in a Constant
+        align=options.align,
+        max_shard_size=options.shard_size,
+    )
+
+
+def _standard_output(options: argparse.Namespace) -> IO[bytes]:
+    if options.json:
+        raise CommandError("--json and the model cannot both go to standard output.")
+    if sys.stdout.isatty():  # even the text forms pass control characters on
+        raise CommandError("`-` writes the model to standard output, which is a terminal: redirect or pipe it.")
+    return open(sys.stdout.fileno(), "wb", closefd=False)
+
+
+def _write(model: ModelProto, options: argparse.Namespace) -> list[str]:
+    with ExitStack() as stack:
+        advance: Advance | None = None
+        shown = 0
+
+        def report(done: int, total: int) -> None:
+            nonlocal advance, shown
+            advance = advance or stack.enter_context(progress(f"Writing {os.path.basename(options.output)!r}", total))
+            advance(done - shown)
+            shown = done
+
+        target = stack.enter_context(_standard_output(options)) if options.output == "-" else options.output
+        return write_model(model, target, options.to, _save_options(options), report)
+
+
+def save_and_report(model: ModelProto, options: argparse.Namespace, summary: str = "", **facts: Any) -> None:
+    data_files = _write(model, options)
+    if options.output == "-" or not os.path.isfile(options.output) or options.output.startswith("/dev/"):
+        return  # the model itself may be what is on standard output
+    folder = os.path.dirname(options.output)
+    locations = [os.path.relpath(path, os.path.realpath(folder)) for path in data_files]
+    paths = [options.output, *(os.path.join(folder, location) for location in locations)]
+    files = [(path, os.path.getsize(path)) for path in paths]
+    if options.json:
+        print_json({**facts, "files": [{"path": path, "bytes": size} for path, size in files]})
+        return
+    if summary:
+        print_line(summary)
+    for path, size in files[:MAX_FILES_LISTED]:
+        print_line(f"Wrote {path} ({size_text(size)})")
+    if rest := files[MAX_FILES_LISTED:]:
+        print_line(f"and {count_text(len(rest), 'more data file')} ({size_text(sum(size for _, size in rest))})")
