@@ -5,7 +5,7 @@ from __future__ import annotations
 from fastonnx._definitions import ENUMS, MESSAGES
 from fastonnx._descriptors import DESCRIPTORS, ENUM_DESCRIPTORS, EnumTypeWrapper
 from fastonnx._message import Message, bind_class
-from fastonnx._printing import short_repr, text_format
+from fastonnx._printing import short_repr
 
 CLASSES: dict[str, type[Message]] = {}
 __all__: list[str] = []
@@ -25,7 +25,6 @@ def _define_class(name: str) -> None:
         "__slots__": (),
         "__module__": "fastonnx",
         "__qualname__": name,
-        "__str__": text_format,
         "__repr__": short_repr,
         "DESCRIPTOR": DESCRIPTORS[name],
         **{f"{field.name.upper()}_FIELD_NUMBER": field.number for field in DESCRIPTORS[name].fields},

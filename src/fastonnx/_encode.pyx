@@ -8,6 +8,7 @@ from cpython.bytearray cimport PyByteArray_AS_STRING, PyByteArray_GET_SIZE
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from cpython.mem cimport PyMem_Free, PyMem_Realloc
 from cpython.object cimport PyObject
+from cpython.time cimport perf_counter
 from libc.stdint cimport uint32_t, uint64_t
 from libc.string cimport memcpy, memset
 
@@ -43,6 +44,10 @@ cdef struct Sink:
     PyObject* deferred  # [position in out, Payload, ...]
     PyObject* verified  # {Source}
     PyObject* last_verified
+
+
+cdef PyObject* recently_verified = NULL  # only ever compared
+cdef double verified_at = 0
 
 
 cdef int changed() except -1:
@@ -84,14 +89,25 @@ cdef inline bint is_large(Sink* sink, int64_t size) noexcept:
     return size >= (MIN_GATHERED if sink.mode == GATHER else MIN_UNLOCKED)
 
 
+cdef int verify_now_and_then(Source source) except -1:
+    """For copies within memory, which come by the thousand: a system call for each would cost more than the copy."""
+    global recently_verified, verified_at
+    cdef double now = perf_counter()
+    if recently_verified != <PyObject*>source or now - verified_at > 100e-6:
+        source.verify()
+        recently_verified, verified_at = <PyObject*>source, now
+    return 0
+
+
 cdef int flush(Sink* sink) except -1:
     cdef Source source = <Source>sink.run_source
     cdef int64_t size = sink.run_end - sink.run_start
     sink.run_source = NULL
     if source.shared and sink.last_verified != <PyObject*>source:
-        if sink.verified == NULL or source not in <set>sink.verified:
+        if sink.verified == NULL:
+            verify_now_and_then(source)
+        elif source not in <set>sink.verified:
             source.verify()
-        if sink.verified != NULL:
             (<set>sink.verified).add(source)
         sink.last_verified = <PyObject*>source
     if is_large(sink, size) or (source.partial and size >= MIN_HOLE):

@@ -21,6 +21,7 @@ from fastonnx._vector cimport Entry, Vector, child_vector, entry_record, length,
 from fastonnx._wire cimport lowest_bit, unlikely
 
 from fastonnx._schema import register_class
+from fastonnx._text import text_format
 
 
 cdef extern from "Python.h":
@@ -243,6 +244,9 @@ cdef class Message(Record):
         if record is None:
             return NotImplemented
         return equal_records(self, record) == (operation == Py_EQ)
+
+    def __str__(self):
+        return text_format(self)
 
     def __copy__(self):
         return clone(self, 0)

@@ -1,0 +1,3 @@
+from fastonnx._message import Message
+
+def text_format(message: Message) -> str: ...
