@@ -19,8 +19,6 @@ from fastonnx._load import load_model as load_model
 from fastonnx._load import load_model_from_string as load_model_from_string
 from fastonnx._load import load_tensor as load_tensor
 from fastonnx._load import load_tensor_from_string as load_tensor_from_string
-from fastonnx._save import save_model as save_model
-from fastonnx._save import save_tensor as save_tensor
 from fastonnx._walk import iter_graphs as iter_graphs
 from fastonnx._walk import iter_nodes as iter_nodes
 from fastonnx._walk import iter_tensors as iter_tensors
@@ -34,7 +32,6 @@ from fastonnx.errors import ValidationError as ValidationError
 
 load = load_model
 load_from_string = load_model_from_string
-save = save_model
 
 # Imported on first use, to keep `import fastonnx` quick: a submodule, or "module:attribute".
 _LAZY: dict[str, str] = {
@@ -47,6 +44,9 @@ _LAZY: dict[str, str] = {
     "external_data_helper": "external_data_helper",
     "helper": "helper",
     "load_external_data_for_model": "external_data_helper:load_external_data_for_model",
+    "save": "_save:save_model",
+    "save_model": "_save:save_model",
+    "save_tensor": "_save:save_tensor",
     "shape_inference": "shape_inference",
     "stream": "_stream:stream",
     "utils": "utils",
@@ -62,6 +62,8 @@ if TYPE_CHECKING:
     from fastonnx import utils as utils
     from fastonnx._attributes import AttributeReference as AttributeReference
     from fastonnx._attributes import attributes as attributes
+    from fastonnx._save import save_model as save_model
+    from fastonnx._save import save_tensor as save_tensor
     from fastonnx._stream import stream as stream
     from fastonnx._weights.mapping import Weights as Weights
     from fastonnx._weights.mapping import weights as weights
@@ -69,6 +71,8 @@ if TYPE_CHECKING:
     from fastonnx.checker import validate as validate
     from fastonnx.external_data_helper import convert_model_to_external_data as convert_model_to_external_data
     from fastonnx.external_data_helper import load_external_data_for_model as load_external_data_for_model
+
+    save = save_model
 else:
 
     def __getattr__(name: str) -> Any:

@@ -6,7 +6,7 @@ import os
 
 from fastonnx._external.folders import LocalFolder
 from fastonnx._external.paths import spellings
-from fastonnx._external.resolve import Origin, origin_of
+from fastonnx._external.resolve import Origin, external_tensors, origin_of
 from fastonnx._messages import TensorProto
 from fastonnx._save.data_files import DataFile, refusal
 from fastonnx._save.destination import Destination, location_of
@@ -16,13 +16,15 @@ from fastonnx.errors import ExternalDataError
 _COMPARED = 1 << 20
 
 
-def _original(origin: Origin, location: str, tensor: TensorProto) -> Source | None:
+def _original(origin: Origin, location: str, tensor: TensorProto, destination: Destination) -> Source | None:
+    """None if there is no such file to read, and the reference will be no worse off than it was."""
     if location in origin.held or origin.folder is None:
         return origin.held.get(location)
     try:
         return origin.folder.open(location, tensor)
     except ExternalDataError as error:
-        if error.code == "external-data-file-missing":  # the reference is no worse off in its new folder
+        stays = isinstance(origin.folder, LocalFolder) and os.path.realpath(origin.folder.path) == destination.folder
+        if stays or error.code == "external-data-file-missing":
             return None
         raise
 
@@ -34,32 +36,36 @@ def _are_equal(one: Source, other: Source) -> bool:
     return all(bytes(Payload(one, *part)) == bytes(Payload(other, *part)) for part in sizes)
 
 
-def _is_own_folder(origin: Origin, destination: Destination) -> bool:
-    return isinstance(origin.folder, LocalFolder) and os.path.realpath(origin.folder.path) == destination.folder
+def _entries(tensor: TensorProto) -> frozenset[tuple[str, str]]:
+    return frozenset((entry.key, entry.value) for entry in tensor.external_data)
 
 
-def _source_to_copy(location: str, users: dict[Origin, TensorProto], destination: Destination) -> Source | None:
+def _were_repointed(tensors: list[TensorProto]) -> bool:
+    """Whether references were changed after loading, as they are by a caller who writes a new data file."""
+    sources = {tensor._source for tensor in tensors}
+    roots = [s.origin.root._over(s, 0, s.size) for s in sources if s.origin is not None and s.origin.root is not None]
+    loaded = {_entries(tensor) for root in roots for tensor in external_tensors(root)}
+    return not loaded.issuperset(map(_entries, tensors))
+
+
+def _source_to_copy(location: str, tensors: list[TensorProto], destination: Destination) -> Source | None:
     """The file that the destination lacks. A different one under its name would give the model wrong weights."""
+    users = {origin: tensor for tensor in tensors if (origin := origin_of(tensor))}
+    sources = [file for origin, user in users.items() if (file := _original(origin, location, user, destination))]
+    if not all(_are_equal(sources[0], other) for other in sources[1:]):
+        raise refusal(location, "tensors from two models use for different files. Load their data first")
+    if not sources or destination.holds(location, sources[0]):
+        return None
     present = destination.readable_path(location)
-    found = None
-    for origin, tensor in users.items():
-        if present and location not in origin.held and _is_own_folder(origin, destination):
-            source: Source | None = LocalFolder(destination.folder).open(location, tensor)
-        else:
-            source = _original(origin, location, tensor)
-        if source is None:
-            continue
-        if found is not None and not _are_equal(found, source):
-            raise refusal(location, "tensors from two models use for different files. Load their data first")
-        found = source
-    if found is None or destination.holds(location, found):
-        return None
     if present is None:
-        return found
-    if _are_equal(found, LocalFolder(destination.folder).open(location, next(iter(users.values())))):
+        return sources[0]
+    if _were_repointed(tensors) or _are_equal(sources[0], LocalFolder(destination.folder).open(location, tensors[0])):
         return None
-    problem = f"already exists as {present!r}, and differs from the model's own {found.name!r}"
-    raise refusal(location, f"{problem}. Remove it, or save to another folder")
+    raise refusal(
+        location,
+        f"already exists as {present!r}, and differs from the model's own {sources[0].name!r}. Save to another "
+        f"folder; or if that file is the one you mean, load the model with data_dir={destination.folder!r}",
+    )
 
 
 def carried_files(references: list[TensorProto], destination: Destination) -> list[DataFile]:
@@ -70,8 +76,7 @@ def carried_files(references: list[TensorProto], destination: Destination) -> li
             by_location.setdefault(location, []).append(tensor)
     files: dict[str, DataFile] = {}
     for location, tensors in by_location.items():
-        users = {origin: tensor for tensor in tensors if (origin := origin_of(tensor))}
-        if (source := _source_to_copy(location, users, destination)) is not None:
+        if (source := _source_to_copy(location, tensors, destination)) is not None:
             name = spellings(location)[-1]
             path = destination.path_of(name)
             if path == destination.path:

@@ -22,7 +22,7 @@ from fastonnx._save.data_files import (
     tensor_location,
 )
 from fastonnx._save.destination import Destination, location_of
-from fastonnx._save.movable import is_marked, large_tensors, movable_payload, movable_tensors
+from fastonnx._save.movable import is_marked, movable_payload, movable_tensors
 from fastonnx._save.staging import settled_location
 from fastonnx._source import Payload
 
@@ -140,10 +140,16 @@ class Layout:
     def keep(self, original: ModelProto, min_size: int) -> None:
         """Put each tensor where `original`, the model as it is in its file, has it. New large ones go out too."""
         loaded = [tensor for tensor in external_tensors(original) if not is_file_constant(tensor)]
-        homes = {_identity(tensor): location for tensor in loaded if (location := location_of(tensor))}
         groups: dict[str, list[Member]] = {location: [] for tensor in loaded if (location := location_of(tensor))}
         if not groups:
             return
+        inline = {_identity(tensor) for tensor in original._find(TensorProto) if not is_reference(tensor)}
+        # Names need not be unique, and then only the place tells tensors apart.
+        homes = {
+            tensor._path if _identity(tensor) in inline else _identity(tensor): location
+            for tensor in loaded
+            if (location := location_of(tensor))
+        }
         placed = set()
         for tensor in self._model._find(TensorProto):
             if is_reference(tensor):
@@ -151,12 +157,12 @@ class Layout:
             payload = tensor._payload("raw_data")
             if payload is not None and payload.reference is not None and payload.reference.location in groups:
                 groups[payload.reference.location].append((tensor, payload))
-            elif (home := homes.get(_identity(tensor))) and (payload := movable_payload(tensor)):
-                groups[home].append((tensor, payload))
+            elif home := homes.get(tensor._path if _identity(tensor) in inline else _identity(tensor)):
+                if (payload := movable_payload(tensor)) and payload.size >= min_size:
+                    groups[home].append((tensor, payload))
             else:
                 continue
             placed.add(tensor._path)
-        inline = {_identity(tensor) for tensor in large_tensors(original, min_size) if not is_reference(tensor)}
         new = [
             (tensor, payload)
             for tensor, payload in self._members(min_size, attributes=False)

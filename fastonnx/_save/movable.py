@@ -73,11 +73,7 @@ def _onnx_resolves(tensor: TensorProto, attributes: bool) -> bool:
     return type(top) is GraphProto or (not is_initializer and hasattr(top, "node"))
 
 
-def large_tensors(model: ModelProto, min_size: int) -> list[TensorProto]:
-    """At least those with `min_size` bytes of data."""
-    return model._find(TensorProto, min_size=max(min_size, 0) // _MAX_EXPANSION)
-
-
 def movable_tensors(model: ModelProto, min_size: int, attributes: bool) -> Iterator[TensorProto]:
-    """Those of large_tensors() that every reader would find again in a data file."""
-    return (tensor for tensor in large_tensors(model, min_size) if _onnx_resolves(tensor, attributes))
+    """Those that may have `min_size` bytes of data, and that every reader would find again in a data file."""
+    found = model._find(TensorProto, min_size=max(min_size, 0) // _MAX_EXPANSION)
+    return (tensor for tensor in found if _onnx_resolves(tensor, attributes))

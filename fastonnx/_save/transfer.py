@@ -9,12 +9,17 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import IO
 
+from fastonnx._filecopy import copy_range, reserve
+from fastonnx._mapping import FileSource
 from fastonnx._source import Payload, Source
 
 Advance = Callable[[int], object]  # is told each number of bytes that has been written
 
 _SLICE = 16 << 20  # bounds a remote read, and the wait for progress or for Ctrl-C
 _MIN_COPIED = 1 << 16  # a shorter range is cheaper to write from the mapping, together with its neighbours
+_MIN_RESERVED = 1 << 20
+_BLOCK = 4096
+_MAX_OPEN = 16
 _MAX_BATCH = 1024  # IOV_MAX
 
 
@@ -23,57 +28,73 @@ def _slices(payload: Payload) -> Iterator[Payload]:
         yield Payload(payload.source, payload.offset + start, min(_SLICE, payload.size - start))
 
 
-def _copy_range(source: int, target: int, offset: int, size: int) -> int:
-    return os.copy_file_range(source, target, size, offset)
+def _is_positioned(descriptor: int) -> bool:
+    """Whether a descriptor can be written at any offset."""
+    if sys.platform == "win32" or not stat.S_ISREG(os.fstat(descriptor).st_mode):
+        return False
+    import fcntl
+
+    return not fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_APPEND
 
 
-def _send_range(source: int, target: int, offset: int, size: int) -> int:
-    return os.sendfile(target, source, offset, size)
-
-
-class _KernelCopier:
-    """Copies from file to file without bringing the bytes into this process."""
+class _FileCopier:
+    """Copies mapped sources from their files, which is faster than touching the mapping and leaves it untouched."""
 
     def __init__(self, target: int) -> None:
         self._target = target
-        self._methods = []  # the first that works is kept: sendfile also crosses file systems
-        if sys.platform == "linux" and stat.S_ISREG(os.fstat(target).st_mode):
-            self._methods = [_copy_range, _send_range] if hasattr(os, "copy_file_range") else [_send_range]
-        self._source: Source | None = None
-        self._descriptor: int | None = None
+        self._is_usable = _is_positioned(target)
+        self._may_share = hasattr(os, "copy_file_range")
+        self._open: dict[Source, int] = {}
+        self._unusable: set[Source] = set()
 
     def close(self) -> None:
-        descriptor, self._descriptor = self._descriptor, None
-        if descriptor is not None:
-            os.close(descriptor)
+        while self._open:
+            os.close(self._open.popitem()[1])
 
     def accepts(self, payload: Payload) -> bool:
         source = payload.source
-        if payload.size < _MIN_COPIED or not source.shared or not self._methods:
+        if payload.size < _MIN_COPIED or not self._is_usable or source in self._unusable:
             return False
-        if source is not self._source:
-            self.close()
-            self._source, self._descriptor = source, source.reopen()
-        return self._descriptor is not None
+        if source not in self._open:
+            if len(self._open) == _MAX_OPEN:
+                self.close()
+            descriptor = source.reopen() if type(source) is FileSource and source.shared else None
+            if descriptor is None:
+                self._unusable.add(source)
+                return False
+            self._open[source] = descriptor
+        return True
 
-    def copy(self, payload: Payload) -> int:
-        """Copy as much of an accepted payload as the system will, and return how much that was."""
-        assert self._descriptor is not None
-        done = 0
-        while done < payload.size and self._methods:
-            try:
-                count = self._methods[0](self._descriptor, self._target, payload.offset + done, payload.size - done)
-            except OSError:  # if it is the disk that fails, the plain write will say so
-                count = 0
-            if count == 0:
-                del self._methods[0]
-            done += count
-        # If a writer came meanwhile, the file's bytes are in doubt, and the mapping's are right or raise an error.
-        if not (payload.source.shared and payload.source.matches(self._descriptor)):
-            self.close()
-            os.lseek(self._target, -done, os.SEEK_CUR)
+    def reserve(self, size: int) -> None:
+        if self._is_usable and size >= _MIN_RESERVED:
+            reserve(self._target, os.lseek(self._target, 0, os.SEEK_CUR), size)
+
+    def _share(self, descriptor: int, offset: int, position: int, size: int) -> int:
+        """Whole blocks that keep their alignment can be shared by the file system, or copied by its server."""
+        if not self._may_share or offset % _BLOCK or position % _BLOCK or size < _BLOCK:
             return 0
-        return done
+        try:
+            return os.copy_file_range(descriptor, self._target, size - size % _BLOCK, offset, position)
+        except OSError:  # if it is the disk that fails, the plain write will say so
+            self._may_share = False
+            return 0
+
+    def copy(self, payload: Payload) -> bool:
+        """Copy an accepted payload and move past it; or else leave it to be written from the mapping."""
+        source = payload.source
+        assert type(source) is FileSource
+        descriptor, position = self._open[source], os.lseek(self._target, 0, os.SEEK_CUR)
+        done = self._share(descriptor, payload.offset, position, payload.size)
+        rest = payload.size - done
+        if rest >= _MIN_RESERVED:
+            reserve(self._target, position + done, rest)
+        is_copied = rest == 0 or copy_range(descriptor, payload.offset + done, self._target, position + done, rest)
+        # If a writer came meanwhile, the file's bytes are in doubt, and the mapping's are right or raise an error.
+        if is_copied and source.shared and source.matches(descriptor):
+            os.lseek(self._target, payload.size, os.SEEK_CUR)
+            return True
+        self._unusable.add(source)
+        return False
 
 
 def _write_batch(descriptor: int, batch: list[Payload]) -> None:
@@ -91,24 +112,25 @@ def _write_batch(descriptor: int, batch: list[Payload]) -> None:
 def _write_to_descriptor(descriptor: int, payloads: Sequence[Payload], advance: Advance) -> None:
     batch: list[Payload] = []
     waiting = 0
+    copier = _FileCopier(descriptor)
 
     def flush() -> None:
         nonlocal waiting
         if batch:
+            copier.reserve(waiting)
             _write_batch(descriptor, batch)
             advance(waiting)
             batch.clear()
             waiting = 0
 
-    copier = _KernelCopier(descriptor)
     try:
         for payload in payloads:
             for part in _slices(payload) if payload.size > _SLICE else (payload,):
                 if copier.accepts(part):
                     flush()
-                    done = copier.copy(part)
-                    advance(done)
-                    part = Payload(part.source, part.offset + done, part.size - done)
+                    if copier.copy(part):
+                        advance(part.size)
+                        continue
                 if part.size:
                     batch.append(part)
                     waiting += part.size

@@ -1,3 +1,4 @@
+# cython: binding=True
 """The functions of `helper` that run once for each node or value of a new graph."""
 
 from libc.stdint cimport int64_t, uint64_t

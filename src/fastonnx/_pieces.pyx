@@ -58,7 +58,10 @@ cdef class Reader:
         self.position = self.start + cursor.position + content
         return 0
 
-    cdef inline void skip_repeats(self, uint32_t tag, int64_t end) noexcept:
+    cdef inline void skip_repeats(self, Field* field, uint32_t tag, int64_t end) noexcept:
+        """Move past the unpacked numbers that follow the one just read."""
+        if not field.repeated or not is_number(field) or tag & 7 == DELIMITED:
+            return
         cdef int64_t room = min(end, self.end) - self.position, count = 0
         cdef const uint8_t* data = self.piece.source.data + self.piece.offset + self.position - self.start
         if room >= MIN_RUN and data[0] == tag < 0x80:
@@ -85,8 +88,8 @@ cdef bint fits(Reader reader, Schema* schema, int64_t end, int levels) except -1
                 reader.position = token.start
                 if not fits(reader, field.child, token.start + token.value, levels - 1):
                     return False
-        elif field.repeated and is_number(field) and token.tag & 7 != DELIMITED:
-            reader.skip_repeats(token.tag, end)
+        else:
+            reader.skip_repeats(field, token.tag, end)
     reader.position = end
     return True
 
@@ -132,6 +135,8 @@ cdef class Aligner:
             field = field_for(schema, &token)
             if groups == 0 and field.kind == MESSAGE and field.child.reaches & RAW_DATA.owner.bit:
                 self.widen(field, &token)
+            elif groups == 0:
+                self.reader.skip_repeats(field, token.tag, end)
         return 0
 
     cdef int widen(self, Field* field, Token* token) except -1:
