@@ -46,6 +46,7 @@ __all__ = [
 ]
 
 _NEWEST_OPSET = 29
+_OWN_FIELD = {TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.INT32, TensorProto.INT64, TensorProto.UINT64}
 _LIST_FIELDS = {field.name for field in AttributeProto.DESCRIPTOR.fields if field.is_repeated}
 
 
@@ -130,6 +131,15 @@ def _entries(values: NDArray[Any], data_type: DataType) -> Any:
     return values.astype(data_type.field.removesuffix("_data"), copy=False)
 
 
+def _took(field: Any, values: Sequence[Any]) -> bool:
+    """Flat numbers of the field's own type need no numpy. Anything else leaves the field empty."""
+    try:
+        field.extend(values)
+    except (TypeError, ValueError):
+        return False
+    return True
+
+
 def make_tensor(name: str, data_type: int, dims: Sequence[int], vals: Any, raw: bool = False) -> TensorProto:
     """A tensor with its values in the typed field; or with `raw`, bytes or an array as its raw_data."""
     tensor = TensorProto(name=name, data_type=data_type, dims=dims)
@@ -139,6 +149,8 @@ def make_tensor(name: str, data_type: int, dims: Sequence[int], vals: Any, raw: 
             raise TypeError("Strings cannot be raw data.")
         tensor.raw_data = content = _raw_bytes(vals, row)
         unit, expected, actual = "bytes", row.byte_count(count), len(content)
+    elif data_type in _OWN_FIELD and type(vals) in (list, tuple) and _took(getattr(tensor, row.field), vals):
+        unit, expected, actual = "values", count, len(vals)
     else:
         values = _converted(vals, row).ravel()
         getattr(tensor, row.field).extend(_entries(values, row))

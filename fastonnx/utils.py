@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from typing import Any
+from typing import IO, Any
 
 import fastonnx
 from fastonnx._extract import Extractor
-from fastonnx._load import File, as_model
+from fastonnx._load import File, StrPath, as_model
 from fastonnx._messages import ModelProto
 
 __all__ = ["Extractor", "extract_model"]
@@ -24,7 +24,7 @@ def refuse_same_file(model: object, output: object) -> None:
 
 def extract_model(
     input_path: ModelProto | File,
-    output_path: File,
+    output_path: StrPath | IO[bytes],
     input_names: Sequence[str],
     output_names: Sequence[str],
     check_model: bool = True,

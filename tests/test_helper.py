@@ -113,6 +113,7 @@ def test_make_tensor(data_type):
     array = np.arange(-2, 4).astype(dtype).reshape(2, 3)
     cases = [([5], [0, 1, 1, 0, 1]), ([], [1]), ([], 1), ([0], []), ([2], [1]), ([2], [-1, 300]), ([2, 3], array)]
     cases += [([12], reals), ([12], np.array(reals, np.float32)), ([3, 2], array.T), ([3], array[0, ::-1])]
+    cases += [([2], [[1], [0]]), ([2], (1, 2.5)), ([2], [0, True]), ([1], [2**63]), ([1], [2**24 + 1])]
     for dims, vals in cases:
         agree(lambda lib, dims=dims, vals=vals: lib.helper.make_tensor("t", data_type, dims, vals))
     for vals in (array, array.T, array[0], onnx.numpy_helper.from_array(array).raw_data, b"", [1] * 6):

@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 import pytest
 from saving import assert_is, contents, entries, names, network, ours, run, values, weight
+from server import Server
 
 import fastonnx
 from fastonnx import ExternalDataError, TensorProto, helper, numpy_helper
@@ -420,3 +421,27 @@ def test_a_link_that_may_not_be_read_is_not_copied(path, out, tmp_path):
     with pytest.raises(ExternalDataError, match="leads out"):
         fastonnx.save(model, out)
     assert names(out.parent) == []
+
+
+@pytest.mark.parametrize("is_external", [False, True])
+def test_a_remote_model_is_fetched_in_few_bounded_requests(is_external, path, out):
+    arrays = [np.full(5000, n, np.int32) for n in range(200)] + [np.arange(5_000_000, dtype=np.int32)]
+    model = holding(*(numpy_helper.from_array(array, str(n)) for n, array in enumerate(arrays)))
+    fastonnx.save(model, path, save_as_external_data=is_external)
+    with Server(path.parent) as server:
+        for options in ({"align": True}, {"save_as_external_data": True}):
+            remote = fastonnx.load(f"{server.url}/model.onnx")
+            server.reset()
+            fastonnx.save(remote, out, **options)
+            assert 2 <= len(server.requests) <= 5
+            assert values(fastonnx.load(out)) == values(model)
+        fastonnx.save(fastonnx.load(f"{server.url}/model.onnx", load_external_data=False), out.parent / "a" / out.name)
+    assert (out.parent / "a" / out.name).read_bytes() == path.read_bytes()
+    assert values(fastonnx.load(out.parent / "a" / out.name)) == values(model)
+
+
+def test_in_place_after_shape_inference_keeps_the_layout(path):
+    before = entries(path)
+    fastonnx.save(fastonnx.shape_inference.infer_shapes(fastonnx.load(path)), path)
+    assert entries(path) == before
+    assert_is(path, network())

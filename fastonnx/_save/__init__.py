@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from fastonnx._load import File, StrPath, load_model_from_string
+from fastonnx._load import StrPath, load_model_from_string
 from fastonnx._messages import ModelProto, TensorProto
 from fastonnx._save.job import Job, Options, Progress
+from fastonnx._save.target import File
 
 
 def save_model(

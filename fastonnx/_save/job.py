@@ -14,7 +14,7 @@ from fastonnx._dtypes import DATA_TYPES
 from fastonnx._external.folders import LocalFolder
 from fastonnx._external.resolve import external_tensors
 from fastonnx._formats import BINARY, format_of, to_text
-from fastonnx._load import File, StrPath
+from fastonnx._load import StrPath
 from fastonnx._message import Message
 from fastonnx._messages import ModelProto
 from fastonnx._pieces import aligned, is_too_deep
@@ -24,7 +24,7 @@ from fastonnx._save.data_files import DataFile, check_location, default_location
 from fastonnx._save.destination import Destination, entry_path, locations_in
 from fastonnx._save.layout import Layout, inline_marked
 from fastonnx._save.staging import Staging
-from fastonnx._save.target import Target
+from fastonnx._save.target import File, Target
 from fastonnx._save.transfer import Advance
 from fastonnx._source import Payload, Source
 from fastonnx.errors import FastOnnxError

@@ -9,10 +9,14 @@ import stat
 from collections.abc import Sequence
 from typing import IO
 
-from fastonnx._load import File
+from fastonnx._load import StrPath
+from fastonnx._reader import name_of
+from fastonnx._remote.urls import is_url, local_path, shown
 from fastonnx._save.destination import entry_path
 from fastonnx._save.transfer import Advance, write_payloads
 from fastonnx._source import Payload
+
+File = StrPath | IO[bytes]
 
 _MAX_LINKS = 40
 
@@ -45,15 +49,13 @@ class Target:
         self._stream: IO[bytes] | str | None = None
         if hasattr(f, "write"):
             self._stream = f  # type: ignore[assignment]
-            name = getattr(f, "name", None)
-            if isinstance(name, str | bytes | os.PathLike):
-                self.name = os.fsdecode(name)
-                if os.path.isfile(self.name) and not _is_stream(path := entry_path(self.name)):
-                    self.path = path
+            self.name = name_of(f)
+            if self.name and os.path.isfile(self.name) and not _is_stream(path := entry_path(self.name)):
+                self.path = path
             return
-        self.name = os.fsdecode(f)
-        if re.match(r"[A-Za-z][A-Za-z0-9+]+://", self.name):
-            raise ValueError(f"Cannot save to the URL {self.name!r}: pass a local path, or an open file object.")
+        self.name = local_path(os.fsdecode(f))
+        if is_url(self.name):
+            raise ValueError(f"Cannot save to the URL {shown(self.name)!r}: pass a local path, or an open file object.")
         if os.path.basename(self.name) in ("", ".", "..") or os.path.isdir(self.name):
             raise IsADirectoryError(errno.EISDIR, "This is a folder; name the model file inside it", self.name)
         path = entry_path(self.name)

@@ -18,14 +18,45 @@ Advance = Callable[[int], object]  # is told each number of bytes that has been 
 _SLICE = 16 << 20  # bounds a remote read, and the wait for progress or for Ctrl-C
 _MIN_COPIED = 1 << 16  # a shorter range is cheaper to write from the mapping, together with its neighbours
 _MIN_RESERVED = 1 << 20
+_MAX_GAP = 1 << 16  # of unwanted bytes that are fetched to save a request
 _BLOCK = 4096
 _MAX_OPEN = 16
 _MAX_BATCH = 1024  # IOV_MAX
 
 
-def _slices(payload: Payload) -> Iterator[Payload]:
-    for start in range(0, payload.size, _SLICE):
-        yield Payload(payload.source, payload.offset + start, min(_SLICE, payload.size - start))
+def _slices(payloads: Sequence[Payload]) -> Iterator[Payload]:
+    for payload in payloads:
+        if payload.size > _SLICE:
+            for start in range(0, payload.size, _SLICE):
+                yield Payload(payload.source, payload.offset + start, min(_SLICE, payload.size - start))
+        elif payload.size:
+            yield payload
+
+
+def _end_of_fetch(parts: list[Payload], first: int) -> int:
+    """How far to read a partial source for one part, so that those close behind it need no request of their own."""
+    source, start = parts[first].source, parts[first].offset
+    end = start + parts[first].size
+    for index in range(first + 1, len(parts)):
+        part = parts[index]
+        if part.source is source and 0 <= part.offset - end <= _MAX_GAP and part.offset + part.size - start <= _SLICE:
+            end = part.offset + part.size
+        elif part.source.partial:
+            break
+    return end
+
+
+def _parts(payloads: Sequence[Payload]) -> Iterator[Payload]:
+    """The same bytes in parts of bounded size, fetched as they are reached."""
+    parts = list(_slices(payloads))
+    source, start, fetched = None, 0, Payload.of(b"")
+    for index, part in enumerate(parts):
+        if part.source.partial:
+            if part.source is not source or not 0 <= part.offset - start <= fetched.size - part.size:
+                source, start = part.source, part.offset
+                fetched = Payload.of(Payload(source, start, _end_of_fetch(parts, index) - start))
+            part = Payload(fetched.source, part.offset - start, part.size)
+        yield part
 
 
 def _is_positioned(descriptor: int) -> bool:
@@ -124,35 +155,32 @@ def _write_to_descriptor(descriptor: int, payloads: Sequence[Payload], advance: 
             waiting = 0
 
     try:
-        for payload in payloads:
-            for part in _slices(payload) if payload.size > _SLICE else (payload,):
-                if copier.accepts(part):
-                    flush()
-                    if copier.copy(part):
-                        advance(part.size)
-                        continue
-                if part.size:
-                    batch.append(part)
-                    waiting += part.size
-                    if waiting >= _SLICE or len(batch) == _MAX_BATCH:
-                        flush()
+        for part in _parts(payloads):
+            if copier.accepts(part):
+                flush()
+                if copier.copy(part):
+                    advance(part.size)
+                    continue
+            batch.append(part)
+            waiting += part.size
+            if waiting >= _SLICE or len(batch) == _MAX_BATCH:
+                flush()
         flush()
     finally:
         copier.close()
 
 
 def _write_to_object(file: IO[bytes], payloads: Sequence[Payload], advance: Advance) -> None:
-    for payload in payloads:
-        for part in _slices(payload):
-            view = memoryview(part)
-            while view:
-                count: int | None = file.write(view)
-                if not isinstance(file, io.RawIOBase):  # any other kind takes all, whatever it returns
-                    break
-                if count is None:
-                    raise BlockingIOError("The file is non-blocking and full; save to a blocking one.")
-                view = view[count:]
-            advance(part.size)
+    for part in _parts(payloads):
+        view = memoryview(part)
+        while view:
+            count: int | None = file.write(view)
+            if not isinstance(file, io.RawIOBase):  # any other kind takes all, whatever it returns
+                break
+            if count is None:
+                raise BlockingIOError("The file is non-blocking and full; save to a blocking one.")
+            view = view[count:]
+        advance(part.size)
 
 
 def _plain_descriptor(file: IO[bytes]) -> int | None:
