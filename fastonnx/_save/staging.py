@@ -122,16 +122,20 @@ class Staging:
         assert self._lock is not None
         try:
             self.discard()
+            if sys.platform == "win32":  # which cannot remove an open file
+                os.close(self._lock)
+                self._lock = None
             if not self.has_leftovers:
                 with suppress(OSError):
                     os.unlink(self._lock_path)
         finally:
-            if sys.platform != "win32":
-                import fcntl
+            if self._lock is not None:
+                if sys.platform != "win32":
+                    import fcntl
 
-                with suppress(OSError):  # a child that was forked meanwhile shares the descriptor
-                    fcntl.flock(self._lock, fcntl.LOCK_UN)
-            os.close(self._lock)
+                    with suppress(OSError):  # a child that was forked meanwhile shares the descriptor
+                        fcntl.flock(self._lock, fcntl.LOCK_UN)
+                os.close(self._lock)
 
     def discard(self) -> None:
         while self.temporaries:
