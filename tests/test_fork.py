@@ -162,7 +162,8 @@ def fork_quietly(folder):
         warnings.simplefilter("always")
         for _ in range(10):
             assert exit_code(fork(os.getpid)) == 0
-    assert not caught or alone > 1  # Python 3.12 warns of any second thread
+    # From 3.12, Python warns of any second thread. Early releases of 3.13 count them after the at-fork hooks.
+    assert not caught or alone > 1 or (3, 13) <= sys.version_info < (3, 13, 16)
     assert threads() == alone + 1
     assert mappings(path)
     del model
@@ -181,7 +182,7 @@ def daemonize(folder):
     def daemon():
         os.closerange(3, 1024)
         files = [os.open(os.devnull, os.O_RDONLY) for _ in range(50)]
-        assert_original(models[0])
+        assert_original(models[0])  # serializing finds the lease gone
         path.write_bytes(b"")
         assert_original(models.pop())
         for file in files:

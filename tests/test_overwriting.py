@@ -114,6 +114,7 @@ def leave_bytes_alone(folder, guard):
     if guard == "lease":
         os.utime(path, (0, 0))
     assert_original(model)
+    fastonnx.save(model, path)
     onnx.save(mapped.adder(seed=1), folder / "new.onnx")
     os.replace(folder / "new.onnx", path)
     assert_original(model)
@@ -128,15 +129,17 @@ def test_reading_replacing_and_unlinking_are_no_change(tmp_path, guard):
     in_subprocess(leave_bytes_alone, tmp_path, guard)
 
 
-def touch_then_write(folder):
-    model, path, _ = load_guarded(folder, "model", "lease")
-    os.utime(path, (0, 0))
+def touch_then_write(folder, guard):
+    model, path, _fillers = load_guarded(folder, "model", guard)
+    path.touch()
+    assert_original(model)
     path.write_bytes(b"")
     assert_original(model)
 
 
-def test_touching_does_not_spoil_a_later_copy(tmp_path):
-    in_subprocess(touch_then_write, tmp_path)
+@pytest.mark.parametrize("guard", GUARDS)
+def test_touching_is_no_change(tmp_path, guard):
+    in_subprocess(touch_then_write, tmp_path, guard)
 
 
 def load_many_times(folder, guard):
@@ -369,6 +372,7 @@ def open_oddly(folder):
     sys.audit("open")
     sys.audit("open", None, None, None)
     sys.audit("os.truncate", None, None)
+    sys.audit("os.utime")
 
 
 def test_hook_leaves_other_calls_their_own_errors(tmp_path):

@@ -39,8 +39,9 @@ cdef int on_event(const char* event, PyObject* arguments, void* unused) except -
     if strcmp(event, "open") == 0:  # file, mode, flags
         if len(<tuple>arguments) == 3 and flags_write(max(0, small_number((<tuple>arguments)[2]))):
             before_write((<tuple>arguments)[0])
-    elif strcmp(event, "os.truncate") == 0 and len(<tuple>arguments) == 2:  # file, length
-        before_write((<tuple>arguments)[0])
+    elif strcmp(event, "os.truncate") == 0 or strcmp(event, "os.utime") == 0:  # a new time would pass for a write
+        if len(<tuple>arguments) > 0:
+            before_write((<tuple>arguments)[0])
     return 0
 
 
