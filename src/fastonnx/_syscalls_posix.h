@@ -79,11 +79,15 @@ static inline int fo_move_to_file(void *address, int64_t size, const char *folde
     int copy = mkostemp(name, O_CLOEXEC);
     if (copy < 0) return -1;
     unlink(name);
+    const int64_t step = 16 << 20;
     int64_t done = 0;
     while (done < size) {
-        ssize_t count = write(copy, (char *)address + done, fo_one_transfer(size - done));
+        char *next = (char *)address + done;
+        ssize_t count = write(copy, next, size - done < step ? size - done : step);
         if (count < 0 && errno != EINTR) break;
-        if (count > 0) done += count;
+        if (count <= 0) continue;
+        madvise(next, count, MADV_DONTNEED); /* or the whole file would count as the process's memory */
+        done += count;
     }
     int moved = done == size && mmap(address, size, PROT_READ, MAP_PRIVATE | MAP_FIXED, copy, 0) != MAP_FAILED;
     int cause = errno;
