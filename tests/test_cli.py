@@ -108,13 +108,12 @@ def test_an_ascii_locale_gets_escapes():
 
 
 @posix_only
-def test_a_narrow_terminal_keeps_every_number():
+def test_a_narrow_terminal_keeps_names_whole():
     name = "/a/very/long/name" * 5
     shown = re.sub(
         r"\x1b\[[\d;]*m", "", on_terminal("weights", saved(holding(**{name: floats(30, 40)}), "m"), columns=50)
     )
-    assert max(map(len, shown.splitlines())) <= 50
-    assert re.search(r"float32 +\[30, 40\] +4.8 kB", shown)
+    assert re.search(rf"^{name}\s+float32 +\[30, 40\] +4.8 kB +initializer\s+-", shown, re.MULTILINE)
 
 
 @posix_only

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 MAX_STYLED_ROWS = 1000  # rich takes about a millisecond a row
 MAX_PADDING = 120  # or one long name would make every row as long
-MIN_FOLDED = 24  # characters that a folding column needs
+GAP = "  "
 BAR_WIDTH = 20
 
 
@@ -23,7 +23,6 @@ class Column(NamedTuple):
     style: str = ""
     right: bool = False
     folds: bool = False  # on a narrow terminal it continues on the next line; other columns keep their width
-    optional: bool = False  # left out where a terminal is too narrow for the names to stay readable
     width: int = 0  # at least, so that tables below one another line up
 
 
@@ -49,39 +48,53 @@ def print_line(text: str = "", style: str = "", unstyled: str = "") -> None:
     print(safe(text + unstyled))
 
 
-def print_table(columns: Sequence[Column], rows: Sequence[Sequence[str]]) -> None:
-    """The titles are left out if none has any text."""
+def print_table(columns: Sequence[Column], rows: Sequence[Sequence[str]], *, stacks: bool = False) -> None:
+    """The titles are left out if none has any text. With `stacks`, a row that is too wide takes several lines."""
     cells = [[safe(cell) for cell in row] for row in rows]
-    has_titles = any(column.title for column in columns)
-    if sys.stdout.isatty() and len(cells) <= MAX_STYLED_ROWS:
-        _print_styled(columns, cells, has_titles)
-    else:
-        _print_plain(columns, [[column.title for column in columns], *cells] if has_titles else cells)
-
-
-def _print_plain(columns: Sequence[Column], rows: list[list[str]]) -> None:
-    if not rows:
+    titles = [[column.title for column in columns]] if any(column.title for column in columns) else []
+    if not cells:
         return
-    longest = [min(max(map(len, cells)), MAX_PADDING) for cells in zip(*rows, strict=True)]
+    longest = [min(max(map(len, texts)), MAX_PADDING) for texts in zip(*titles, *cells, strict=True)]
     widths = [max(column.width, length) for column, length in zip(columns, longest, strict=True)]
-    layout = "  ".join(f"%{width if column.right else -width}s" for column, width in zip(columns, widths, strict=True))
-    sys.stdout.write("".join([(layout % tuple(row)).rstrip() + "\n" for row in rows]))
+    formats = [f"%{width if column.right else -width}s" for column, width in zip(columns, widths, strict=True)]
+    if not sys.stdout.isatty() or len(cells) > MAX_STYLED_ROWS:
+        layout = GAP.join(formats)
+        sys.stdout.write("".join([(layout % tuple(row)).rstrip() + "\n" for row in titles + cells]))
+    elif stacks and sum(widths) + len(GAP) * (len(widths) - 1) > _console().width:
+        _print_stacked(columns, formats, _lines(columns, widths), titles + cells)
+    else:
+        _print_styled(columns, cells, bool(titles))
 
 
-def _fitting(columns: Sequence[Column], rows: list[list[str]], room: int) -> int:
-    """How many of the columns to show."""
-    for index, column in enumerate(columns):
-        longest = max([len(column.title), *(len(row[index]) for row in rows)])
-        room -= (min(longest, MIN_FOLDED) if column.folds else longest) + 2 * bool(index)
-        if room < 0 and column.optional:
-            return index
-    return len(columns)
+def _lines(columns: Sequence[Column], widths: list[int]) -> list[list[int]]:
+    """The first column on a line of its own, and the others indented below it."""
+    lines, room = [[0]], 0
+    for index in range(1, len(columns)):
+        if len(GAP) + widths[index] > room:
+            lines.append([])
+            room = _console().width - len(GAP)
+        lines[-1].append(index)
+        room -= len(GAP) + widths[index]
+    return lines
+
+
+def _print_stacked(
+    columns: Sequence[Column], formats: list[str], lines: list[list[int]], rows: list[list[str]]
+) -> None:
+    from rich.text import Text
+
+    texts = []
+    for row in rows:
+        for line in lines:
+            parts = [Text(formats[i] % row[i], "bold" if row is rows[0] else columns[i].style) for i in line]
+            texts.append(Text(GAP * 2 * bool(line[0])) + Text(GAP).join(parts))
+            texts[-1].rstrip()
+    _console().print(*texts, sep="\n", soft_wrap=True)
 
 
 def _print_styled(columns: Sequence[Column], rows: list[list[str]], has_titles: bool) -> None:
     from rich.table import Table
 
-    columns = columns[: _fitting(columns, rows, _console().width)]
     table = Table(box=None, show_header=has_titles, header_style="bold", pad_edge=False)
     for column in columns:
         table.add_column(
@@ -93,5 +106,5 @@ def _print_styled(columns: Sequence[Column], rows: list[list[str]], has_titles: 
             min_width=column.width,
         )
     for row in rows:
-        table.add_row(*row[: len(columns)])
+        table.add_row(*row)
     _console().print(table)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import argparse
+import warnings
 
 import fastonnx
 from fastonnx._extract import Extractor
 from fastonnx.cli._arguments import add_model, open_model
 from fastonnx.cli._errors import CommandError
 from fastonnx.cli._saving import add_output, save_and_report
-from fastonnx.cli._text import as_text, count_text
+from fastonnx.cli._text import as_text, count_text, shape_of
 from fastonnx.utils import refuse_same_file
 
 
@@ -31,9 +32,12 @@ def run(options: argparse.Namespace) -> int:
     outputs = options.outputs or [value.name for value in model.graph.output]
     extractor = Extractor(model)
     if extractor.untyped([*options.inputs, *outputs]):
-        extractor = Extractor(fastonnx.shape_inference.infer_shapes(model))
+        extractor = Extractor(fastonnx.shape_inference.infer_shapes(model, data_prop=True))
     inputs = options.inputs + extractor.needed_inputs(options.inputs, outputs)
     part = extractor.extract_model(inputs, outputs)
+    for value in (*part.graph.input, *part.graph.output):
+        if value.type.HasField("tensor_type") and shape_of(value.type) is None:
+            warnings.warn(f"The rank of {value.name!r} is not known: the part runs, but fails `check`.", stacklevel=1)
     nodes, weights = len(part.graph.node), len(fastonnx.weights(part))
     summary = (
         f"Kept {nodes:,} of {count_text(len(model.graph.node), 'node')} and {count_text(weights, 'weight')}, "

@@ -93,11 +93,10 @@ def _print_rows(rows: list[Row], own_file: str | None, with_statistics: bool) ->
         columns += [Column(title, right=True) for title in ("Min", "Max", "Mean", "NaN", "Inf")]
         for line, row in zip(cells, rows, strict=True):
             line += map(number_text, row["stats"].values() if row["stats"] else [None] * 5)
-    columns += [Column("Place", "dim", optional=True), Column("Used by", "dim", folds=True, optional=True)]
+    columns += [Column("Place", "dim"), Column("Used by", "dim", folds=True)]
     for line, row in zip(cells, rows, strict=True):
         line += _place_text(row, own_file), _user_text(row["users"])
-    if rows:
-        print_table(columns, cells)
+    print_table(columns, cells, stacks=True)
     print_line(f"{count_text(len(rows), 'weight')}, {size_text(sum(row['bytes'] for row in rows))}", "bold")
     if flawed := sum(bool(stats["nan"] or stats["inf"]) for row in rows if (stats := row.get("stats"))):
         print_line(f"{count_text(flawed, 'weight')} with NaN or Inf", "bold red")
