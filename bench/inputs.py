@@ -55,6 +55,17 @@ def nodes(rng, path):
     onnx.save(model_of(chain, value_info=[declared(node.output[0]) for node in chain[:-1]]), path)
 
 
+def biased(rng, path):
+    """100,000 nodes, of which every third adds a small weight of its own."""
+    chain, tensors = layers(rng, 100_000, "main"), []
+    for node in chain[::3]:
+        tensors.append(numpy_helper.from_array(rng.random(1, np.float32), f"{node.name}.bias"))
+        node.op_type = "Add"
+        node.input.append(tensors[-1].name)
+        del node.attribute[:]
+    onnx.save(model_of(chain, initializer=tensors), path)
+
+
 def nested(rng, path):
     """200 If nodes with two 40-node branches each, and 200 functions of 40 nodes."""
     main, functions = [helper.make_node("Constant", [], ["flag"], value=numpy_helper.from_array(np.array(True)))], []
@@ -97,7 +108,7 @@ def external(rng, path):
     onnx.save(with_weights(tensors), path, save_as_external_data=True, location="weights.data")
 
 
-GENERATED = {build.__name__: build for build in (nodes, nested, varints, forest, external)}
+GENERATED = {build.__name__: build for build in (nodes, biased, nested, varints, forest, external)}
 NAMES = ["sample", *PUBLISHED, *GENERATED]
 
 
