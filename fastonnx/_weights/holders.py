@@ -7,7 +7,7 @@ from typing import Any, Literal
 from fastonnx._dtypes import DATA_TYPES
 from fastonnx._external.references import FILE_CONSTANT, file_constant_value
 from fastonnx._listing import where_string_is
-from fastonnx._messages import AttributeProto, GraphProto, NodeProto, SparseTensorProto, TensorProto
+from fastonnx._messages import AttributeProto, GraphProto, ModelProto, NodeProto, SparseTensorProto, TensorProto
 from fastonnx._scopes import Scope, initializer_names
 from fastonnx.errors import TensorError
 
@@ -28,14 +28,15 @@ VALUE_ATTRIBUTES = frozenset({"value", "sparse_value", *PLAIN_VALUES})
 
 
 def weight_nodes(scope: Scope) -> list[NodeProto]:
-    """A Constant that takes its value from a function's caller is not one of them."""
-    return [
+    nodes = [
         node
         for node in where_string_is(scope.node, "op_type", CONSTANT, FILE_CONSTANT)
-        if node.output
-        and (node.domain in ("", "ai.onnx") or node.op_type == FILE_CONSTANT)
-        and not (node.attribute and node.attribute[0].ref_attr_name)
+        if node.output and (node.domain in ("", "ai.onnx") or node.op_type == FILE_CONSTANT)
     ]
+    if type(scope) is GraphProto and type(scope._parent) is ModelProto:
+        return nodes
+    # In a function, a Constant may take its value from the caller.
+    return [node for node in nodes if not (node.attribute and node.attribute[0].ref_attr_name)]
 
 
 def holders_in(scope: Scope) -> tuple[list[str], list[Holder]]:
@@ -44,7 +45,7 @@ def holders_in(scope: Scope) -> tuple[list[str], list[Holder]]:
     names = [node.output[0] for node in nodes]
     if type(scope) is not GraphProto:
         return names, [*nodes]
-    return initializer_names(scope) + names, [*scope.initializer, *scope.sparse_initializer, *nodes]
+    return initializer_names(scope) + names, [*scope.initializer[:], *scope.sparse_initializer, *nodes]
 
 
 def name_of(holder: Holder) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -80,7 +81,7 @@ class Weights(Mapping[str, "NDArray[Any]"]):
 
     def refs(self) -> list[WeightRef]:
         """A ref for every weight."""
-        return [WeightRef(name, holder, self._users) for name, holder in self._holders.items()]
+        return list(map(WeightRef, self._holders, self._holders.values(), itertools.repeat(self._users)))
 
     def replace(self, name: str, array: ArrayLike, *, force: bool = False) -> None:
         """Give a weight of `model` a snapshot of new values. Another shape or type needs `force`."""

@@ -10,6 +10,7 @@ import numpy as np
 
 from fastonnx import _dlpack
 from fastonnx._dtypes import DATA_TYPES
+from fastonnx._listing import Snapshot
 from fastonnx._messages import SparseTensorProto, TensorProto
 from fastonnx._scopes import Scope
 from fastonnx._tensors import raw_byte_count
@@ -43,26 +44,25 @@ class _Pickled(NamedTuple):
         return self
 
 
-class _InModel:
-    """A weight in this process. The copy shares its bytes, and is not touched by later edits."""
+class _InModel(NamedTuple):
+    """A weight in this process."""
 
-    __slots__ = ("_copy", "_holder", "_users")
-
-    def __init__(self, holder: Holder, users: Users) -> None:
-        self._holder, self._copy, self._users = holder, holder.__copy__(), users
+    holder: Holder
+    copy: Holder
+    readers: Users
 
     @property
     def kind(self) -> Kind:
-        return kind_of(self._copy)
+        return kind_of(self.copy)
 
     @property
     def path(self) -> str:
-        return self._holder._path
+        return self.holder._path
 
     @property
     def users(self) -> tuple[User, ...]:
-        scope = self._holder._parent
-        return self._users.of(name_of(self._copy), scope) if isinstance(scope, Scope) else ()
+        scope = self.holder._parent
+        return self.readers.of(name_of(self.copy), scope) if isinstance(scope, Scope) else ()
 
     @property
     def stored_bytes(self) -> int:
@@ -72,31 +72,31 @@ class _InModel:
     def place(self) -> Place:
         value = self.value()
         payload = raw_payload(value.values if isinstance(value, SparseTensorProto) else value)
-        file = portable.file_of(self._copy._source if payload is None else payload.source)
+        file = portable.file_of(self.copy._source if payload is None else payload.source)
         return file, None if file is None or payload is None or isinstance(value, SparseTensorProto) else payload.offset
 
     def value(self) -> Value:
-        return value_of(self._copy)
+        return value_of(self.copy)
 
     def pickled(self) -> _Pickled:
         return _Pickled(portable.pack(self.value()), self.kind, self.path, self.users, self.stored_bytes, self.place)
 
 
-class WeightRef:
+class WeightRef(Snapshot):
     """One weight's facts, and a way to read it. It pickles as a reference to its file, not as its values."""
 
-    __slots__ = ("_weight", "data_type", "name", "shape")
+    __slots__ = ()  # the context is the model's Users, or after unpickling, everything
 
-    def __init__(self, name: str, holder: Holder, users: Users) -> None:
-        self.name = name
-        self.data_type, self.shape = layout_of(value_of(holder))
-        self._weight: _InModel | _Pickled = _InModel(holder, users)
+    def _layout(self) -> tuple[int, tuple[int, ...]]:
+        return layout_of(value_of(self._holder))
 
-    def __getstate__(self) -> tuple[Any, ...]:
-        return self.name, self.data_type, self.shape, self._weight.pickled()
+    @property
+    def _weight(self) -> _InModel | _Pickled:
+        context: Users | _Pickled = self._context
+        return context if isinstance(context, _Pickled) else _InModel(self._holder, self._copy, context)
 
-    def __setstate__(self, state: tuple[Any, ...]) -> None:
-        self.name, self.data_type, self.shape, self._weight = state
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickle, (self.name, self.data_type, self.shape, self._weight.pickled())
 
     def __repr__(self) -> str:
         return f"<WeightRef {self.name!r}: {type_name(self.data_type)} {list(self.shape)} at {self.path}>"
@@ -214,3 +214,9 @@ class WeightRef:
         if _dlpack.type_code(self.dtype) is None:
             raise BufferError(f"The weight {self.name!r} is {self.dtype}, which is not exported; use numpy().")
         return _dlpack.export(self.numpy(), max_version is not None and max_version[0] >= 1)
+
+
+def _unpickle(name: str, data_type: int, shape: tuple[int, ...], weight: _Pickled) -> WeightRef:
+    ref = WeightRef.__new__(WeightRef)
+    ref.name, ref.data_type, ref.shape, ref._context = name, data_type, shape, weight
+    return ref

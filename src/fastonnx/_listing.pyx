@@ -1,16 +1,21 @@
 """What listing weights asks of many messages at once, and where their bytes lie. Unedited ones are never indexed."""
 
+cimport cython
 from cpython.bytes cimport PyBytes_AS_STRING
 from cpython.object cimport PyObject
 from libc.stdint cimport int64_t
 from libc.string cimport memcmp
 
-from fastonnx._schema cimport MESSAGE, STRING, Field, field_named
+from fastonnx._copy cimport clone
+from fastonnx._schema cimport MESSAGE, STRING, Field, field_named, field_of
 from fastonnx._source cimport Source, make_payload
-from fastonnx._tree cimport EDITED, Record, is_owned
+from fastonnx._tree cimport EDITED, Record, child_record, is_owned
 from fastonnx._values cimport text_decode
 from fastonnx._vector cimport Entry, Vector, child_vector, entry_record, item_at, load, sole_run
 from fastonnx._wire cimport OK, Cursor, Token, prefetch, read_field, unlikely
+
+cdef Field* ATTRIBUTE = field_of("NodeProto", "attribute")
+cdef Field* T = field_of("AttributeProto", "t")
 
 
 cdef Field* string_field(Vector messages, str name) except NULL:
@@ -89,3 +94,30 @@ def packed_floats(Record message not None, str name):
 def span_of(Record message not None):
     """A message's encoding where it lies in its source, or None once it is edited."""
     return None if message.flags & EDITED else make_payload(message.source, message.start, message.end)
+
+
+@cython.no_gc
+cdef class Snapshot:
+    """A message as it is now, with the type and shape of its tensor. A subclass's `_layout()` covers the rarer kinds.
+
+    The copy shares the message's bytes, and is not touched by later edits.
+    """
+
+    cdef public object name, data_type, shape, _context
+    cdef readonly Record _holder, _copy
+
+    def __init__(self, name, Record holder not None, context):
+        self.name, self._holder, self._copy, self._context = name, holder, clone(holder, 0), context
+        cdef Record tensor = holder if holder.flags & EDITED else clone(holder, 0)  # what is indexed here dies young
+        cdef Vector attributes
+        cdef Record attribute
+        if tensor.schema == ATTRIBUTE.owner:
+            attributes = child_vector(tensor, ATTRIBUTE)
+            load(attributes)
+            attribute = entry_record(attributes, 0) if attributes.count == 1 else None
+            if attribute is not None and attribute.name == "value" and attribute.present & T.bit:
+                tensor = child_record(attribute, T)
+        if tensor.schema == T.child:
+            self.data_type, self.shape = tensor.data_type, tuple(tensor.dims[:])
+        else:
+            self.data_type, self.shape = self._layout()
