@@ -16,7 +16,7 @@ from fastonnx._formats import BINARY, format_of, text_to_binary
 from fastonnx._mapping import open_source
 from fastonnx._message import Message
 from fastonnx._messages import ModelProto, TensorProto
-from fastonnx._reader import Readable, Reader, empty, name_of
+from fastonnx._reader import Readable, Reader, descriptor_of, empty, name_of
 from fastonnx._region import read_all
 from fastonnx._remote.urls import is_url, local_path
 from fastonnx._source import BufferSource, Payload, Source, borrow
@@ -24,7 +24,8 @@ from fastonnx.errors import DecodeError
 
 M = TypeVar("M", bound=Message)
 StrPath = str | os.PathLike[str]
-File = StrPath | IO[bytes] | Readable
+File = StrPath | IO[bytes]
+Input = File | Readable
 StorageOptions = Mapping[str, Any] | None
 
 _READ_FLAGS = os.O_RDONLY | getattr(os, "O_BINARY", 0)
@@ -53,10 +54,8 @@ def path_of(name: str | None) -> str | None:
 def _read_file_object(file: Any, mmap: bool) -> tuple[Source, str | None]:
     name = name_of(file)
     path = path_of(name)
-    # Only a plain file's descriptor holds what read() would return; a GzipFile has one too.
-    raw = file.raw if type(file) is io.BufferedReader else file
-    if type(raw) is io.FileIO and file.seekable() and file.tell() == 0:
-        mapped = open_source(file.fileno(), path, name, mmap)
+    if (descriptor := descriptor_of(file)) is not None and file.seekable() and file.tell() == 0:
+        mapped = open_source(descriptor, path, name, mmap)
         if mapped is not None:
             file.seek(mapped.size)
             return mapped, path
@@ -103,7 +102,7 @@ def _parse(cls: type[M], source: Source, format: str) -> M:
 
 def _load(
     cls: type[M],
-    f: File,
+    f: Input,
     format: str | None,
     mmap: bool,
     data_dir: StrPath | None,
@@ -128,7 +127,7 @@ def _load(
 
 
 def load_model(
-    f: File,
+    f: Input,
     format: str | None = None,
     load_external_data: bool = True,
     *,
@@ -151,12 +150,15 @@ def load_model(
     model = _load(ModelProto, f, format, mmap, data_dir, offset_unit, storage_options)
     origin = model._source.origin
     if load_external_data and origin is not None and origin.folder is not None:
-        load_tensors(external_tensors(model), origin.folder)
+        tensors = external_tensors(model)
+        if open_ahead := getattr(origin.folder, "open_ahead", None):
+            open_ahead(tensors)
+        load_tensors(tensors, origin.folder)
     return model
 
 
 def load_tensor(
-    f: File, format: str | None = None, *, mmap: bool = True, storage_options: StorageOptions = None
+    f: Input, format: str | None = None, *, mmap: bool = True, storage_options: StorageOptions = None
 ) -> TensorProto:
     """Open a file that holds one tensor."""
     return _load(TensorProto, f, format, mmap, None, None, storage_options)

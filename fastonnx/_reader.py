@@ -5,6 +5,8 @@ from __future__ import annotations
 import errno
 import io
 import os
+import stat
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, Protocol
@@ -35,6 +37,22 @@ def empty(name: str | None) -> DecodeError:
     return DecodeError(f"{subject} is empty: it has 0 bytes left to read.", file=name, offset=0, actual=0)
 
 
+def descriptor_of(file: object) -> int | None:
+    """The descriptor whose bytes are those that `read` returns. A GzipFile has a descriptor too, but not that."""
+    raw = file.raw if type(file) is io.BufferedReader else file
+    return raw.fileno() if type(raw) is io.FileIO else None
+
+
+def _widen_pipe(descriptor: int) -> None:
+    """With the usual 64 KiB, reader and writer spend much of their time waking each other."""
+    if sys.platform == "linux":
+        import fcntl
+
+        with suppress(OSError):  # the user's pipes are over their quota
+            if fcntl.fcntl(descriptor, fcntl.F_GETPIPE_SZ) < _MAX_READ:
+                fcntl.fcntl(descriptor, fcntl.F_SETPIPE_SZ, _MAX_READ)
+
+
 def _sibling_of_read(file: object, name: str) -> Any:
     """A method defined beside `read`. One that is inherited or delegated may be a stub, or bypass what `read` does."""
     owner = next((cls for cls in type(file).__mro__ if "read" in vars(cls)), object)
@@ -59,6 +77,10 @@ class Reader:
         self._returns_early = read1 is not None or isinstance(file, io.RawIOBase)
         self._read_into = _sibling_of_read(file, "readinto")
         self._scratch: memoryview | None = None
+        descriptor = descriptor_of(file)
+        mode = 0 if descriptor is None else os.fstat(descriptor).st_mode
+        self._narrow_pipe = descriptor if stat.S_ISFIFO(mode) else None
+        self._regular_file: Any = file if stat.S_ISREG(mode) else None
 
     def _next_bytes(self, size: int) -> bytes:
         # read1 gives b"" for "not yet" as well as for the end; read tells them apart.
@@ -81,6 +103,9 @@ class Reader:
 
     def into(self, buffer: memoryview) -> int:
         """Fill the start of a buffer, all of which is needed. Return the count, which is 0 at the end."""
+        if self._narrow_pipe is not None and len(buffer) > PIECE_SIZE:
+            _widen_pipe(self._narrow_pipe)
+            self._narrow_pipe = None
         if self._read_into is None or len(self.head) < _lookalikes.HEAD_SIZE:
             piece = self._next_bytes(min(len(buffer), _MAX_READ))
             buffer[: len(piece)] = piece
@@ -92,6 +117,10 @@ class Reader:
 
     def discard(self, size: int) -> int:
         """Pass over bytes. Return the count, which is less than `size` only at the end."""
+        if (file := self._regular_file) is not None and size > PIECE_SIZE:
+            count: int = max(0, min(size, os.fstat(file.fileno()).st_size - file.tell()))
+            file.seek(count, os.SEEK_CUR)
+            return count
         if self._scratch is None:
             self._scratch = memoryview(bytearray(4 * PIECE_SIZE))
         left = size

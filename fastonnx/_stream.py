@@ -12,7 +12,7 @@ from fastonnx._external.resolve import Origin
 from fastonnx._external.units import OffsetUnit, unit_size
 from fastonnx._holes import SkippedSource
 from fastonnx._items import Items
-from fastonnx._load import File, StorageOptions, StrPath, data_folder, path_of
+from fastonnx._load import Input, StorageOptions, StrPath, data_folder, path_of
 from fastonnx._messages import ModelProto
 from fastonnx._reader import PIECE_SIZE, Reader, empty, name_of
 from fastonnx._remote.urls import is_url, local_path
@@ -20,7 +20,7 @@ from fastonnx._sieve import Sieve
 
 
 @contextmanager
-def _reading(f: File, storage_options: StorageOptions) -> Iterator[tuple[Reader, str | None]]:
+def _reading(f: Input, storage_options: StorageOptions) -> Iterator[tuple[Reader, str | None]]:
     """A reader, and the model's absolute path or URL."""
     file: Any = f
     url = None
@@ -42,7 +42,7 @@ def _reading(f: File, storage_options: StorageOptions) -> Iterator[tuple[Reader,
 
 
 def stream(
-    f: File,
+    f: Input,
     *,
     skip_payloads: bool = False,
     data_dir: StrPath | None = None,
@@ -67,7 +67,7 @@ def stream(
 
 
 def load_structure(
-    f: File,
+    f: Input,
     *,
     data_dir: StrPath | None = None,
     offset_unit: OffsetUnit | None = None,

@@ -7,20 +7,20 @@ from typing import Any
 
 from fastonnx._extras import require
 from fastonnx._remote import urls
-from fastonnx._remote.store import Address, Reply, Store, Version
+from fastonnx._remote.store import Address, Reply, Store, Version, sheltered
 
 # fsspec has no common name for these. Its ukey() hashes all of info(), access times included.
 _STAMP_KEYS = (
     *("ETag", "etag", "generation", "sha", "blob_id", "xet_hash", "CRC"),
     *("mtime", "modify", "LastModified", "last_modified", "Last-Modified", "modificationTime", "created"),
 )
-_MAX_PIECE = 1 << 26
+_MAX_PIECE = 1 << 25
 
 
 class FileSystemStore(Store):
     def __init__(self, address: Address, version: Version | None, fs: Any, path: str) -> None:
         super().__init__(address, version)
-        self._fs, self._path = fs, path
+        self._fs, self._path = sheltered(fs), path
 
     def confirm(self) -> None:
         with self.clear_errors():
@@ -34,7 +34,7 @@ class FileSystemStore(Store):
     def request(self, start: int, end: int | None) -> Reply:
         if self.version is None:
             self.confirm()
-        size = self.version and self.version.size
+        size = self.size
         if size is None:
             raise self.failure("its size is unknown")
         return Reply(self._pieces(start, size if end is None else min(end, size)), is_range=True)

@@ -16,14 +16,14 @@ from typing import Any, TypeVar
 import aiohttp
 import fsspec  # type: ignore[import-untyped]
 
-from fastonnx._remote.store import Address, Reply, Store, Version
+from fastonnx._remote.store import Address, Reply, Store, Version, sheltered
 
 T = TypeVar("T")
 
 _TIMEOUT = aiohttp.ClientTimeout(sock_connect=30, sock_read=60)  # aiohttp's default ends any download after 5 minutes
 _BUSY = (429, 502, 503, 504)
 _PAUSES = (0.25, 1.0, 4.0)
-_CREDENTIALS = ("authorization", "cookie")
+_CREDENTIALS = ("authorization", "cookie", "proxy-authorization")
 
 
 class HttpStore(Store):
@@ -31,7 +31,7 @@ class HttpStore(Store):
 
     def __init__(self, address: Address, version: Version | None, url: str, options: Mapping[str, Any]) -> None:
         super().__init__(address, version)
-        self._fs = fsspec.filesystem("http", **options)
+        self._fs = sheltered(fsspec.filesystem("http", **options))
         self._url = self._fs.encode_url(url)
         self._redirected: Any = None  # where the URL last led: going there directly saves a round trip
         self._session = self._run(self._fs.set_session())
@@ -64,7 +64,7 @@ class HttpStore(Store):
     def _may_go_directly(self) -> bool:
         """aiohttp withholds credentials from a redirect's host. We can withhold only those in plain headers."""
         settings = {*self._fs.kwargs, *self._fs.client_kwargs}
-        return settings.isdisjoint({"auth", "cookies", "get_client"}) and not self._session.headers
+        return settings.isdisjoint({"auth", "cookies", "get_client"}) and not (self._session.headers or self._url.user)
 
     def _send(self, span: str | None) -> aiohttp.ClientResponse:
         if (target := self._redirected) is not None:

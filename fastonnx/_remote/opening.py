@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import io
 import posixpath
-from collections.abc import Generator
+from collections.abc import Generator, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 from fastonnx import _lookalikes
 from fastonnx._external.folders import check_syntax
 from fastonnx._external.paths import spellings
-from fastonnx._external.references import failure
+from fastonnx._external.references import Reference, failure
 from fastonnx._message import Message
 from fastonnx._messages import TensorProto
 from fastonnx._remote.filesystems import open_store
@@ -24,21 +25,19 @@ from fastonnx.errors import DecodeError
 # Small payloads are kept, since biases and shapes would otherwise cost a request each.
 _SMALL_PAYLOAD = 1 << 14
 _SMALL_PAYLOADS_IN_ALL = 1 << 23
+_SMALL_MODEL = 1 << 21  # is kept whole, if it came whole
 _DATA_FILE_HEAD = 1024  # holds a Git LFS pointer
-
-
-def _size(store: Store) -> int | None:
-    return store.version and store.version.size
+_PARALLEL_OPENS = 16
 
 
 def _downloaded(store: Store, reply: Reply) -> RemoteSource:
     return RemoteSource.opened(store, download(store, reply), ())
 
 
-def _noting_head(pieces: Generator[bytes, None, None], head: bytearray) -> Generator[bytes, None, None]:
+def _noting_head(pieces: Generator[bytes, None, None], head: bytearray, size: int) -> Generator[bytes, None, None]:
     with closing(pieces):
         for piece in pieces:
-            head += piece[: _lookalikes.HEAD_SIZE - len(head)]
+            head += piece[: size - len(head)]
             yield piece
 
 
@@ -55,9 +54,10 @@ def _to_the_end(store: Store, reply: Reply) -> Generator[bytes, None, None]:
         with closing(reply.pieces):
             for piece in reply.pieces:
                 offset += len(piece)
+                store.confirm()
                 yield piece
-        if not reply.is_range or offset == _size(store):
-            return store.confirm()
+        if not reply.is_range or offset == store.size:
+            return
         reply = store.request(offset, None)
         if not reply.is_range:
             reply.pieces.close()
@@ -91,27 +91,28 @@ def open_structure(cls: type[Message], address: Address) -> tuple[RemoteSource, 
     """The source of a binary message, and whether it has been scanned. A download has not."""
     store = open_store(address, None)
     pacer = StreamPacer(store) if store.streams else WindowPacer(store)
-    reply, size, head = pacer.request(0, None), _size(store), bytearray()
+    reply, size, head = pacer.request(0, None), store.size, bytearray()
     if not reply.is_range or not size:
         return _downloaded(store, reply), False
     sieve = Sieve(cls, store.name, size, _SMALL_PAYLOAD, _SMALL_PAYLOADS_IN_ALL)
+    pieces = _noting_head(reply.pieces, head, size if size <= _SMALL_MODEL else _lookalikes.HEAD_SIZE)
     try:
-        whole = pacer.scan(sieve, reply._replace(pieces=_noting_head(reply.pieces, head)), size)
+        whole = pacer.scan(sieve, reply._replace(pieces=pieces), size)
     except DecodeError as error:
         store.confirm()
-        _lookalikes.explain(error, bytes(head))
+        _lookalikes.explain(error, bytes(head[: _lookalikes.HEAD_SIZE]))
         raise
     if whole is not None:
         return _downloaded(store, whole), False
     store.confirm()
-    source = RemoteSource.opened(store, *sieve.finish())
+    source = RemoteSource.opened(store, *((head, ()) if len(head) == size else sieve.finish()))
     source.plain = sieve.plain
     return source, True
 
 
 def _open_data_file(address: Address) -> RemoteSource:
     store = open_store(address, None)
-    reply, size = store.request(0, _DATA_FILE_HEAD), _size(store)
+    reply, size = store.request(0, _DATA_FILE_HEAD), store.size
     if size is None or (not reply.is_range and size <= _DATA_FILE_HEAD):
         return _downloaded(store, reply)
     with closing(reply.pieces):  # without ranges, the download waits until a tensor is read
@@ -128,6 +129,15 @@ class RemoteFolder:
         self._address = address
         self._files: dict[str, Source] = {}
 
+    def open_ahead(self, tensors: Iterable[TensorProto]) -> None:
+        """Some models have a file for each tensor: wait for their round trips together."""
+        users: dict[str, TensorProto] = {}
+        for tensor in tensors:
+            users.setdefault(Reference(tensor).location, tensor)
+        if len(users) > 1:
+            with ThreadPoolExecutor(_PARALLEL_OPENS) as pool:
+                list(pool.map(self.open, users, users.values()))  # the first failure cancels the rest
+
     def open(self, location: str, tensor: TensorProto) -> Source:
         check_syntax(location, tensor)
         names = [name for name in map(posixpath.normpath, spellings(location)) if not _escapes(name)]
@@ -138,7 +148,7 @@ class RemoteFolder:
             address = self._address._replace(location=name)
             try:
                 if name not in self._files:
-                    self._files[name] = _open_data_file(address)
+                    self._files.setdefault(name, _open_data_file(address))  # one source, whichever thread wins
                 return self._files[name]
             except FileNotFoundError:
                 continue
@@ -150,5 +160,5 @@ class RemoteFolder:
 
 
 def _escapes(name: str) -> bool:
-    """Normalising can bring a protocol, or with mixed separators a `..`, to the front."""
-    return name == "." or ".." in name.replace("\\", "/").split("/") or "::" in name
+    """With mixed separators, normalising one kind can leave a `..` that the syntax check saw cancelled."""
+    return name == "." or ".." in name.replace("\\", "/").split("/")

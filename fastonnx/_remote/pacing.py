@@ -9,7 +9,7 @@ from fastonnx._remote.store import Reply, Store
 from fastonnx._sieve import Sieve
 
 _MIN_WINDOW = 1 << 15  # enough for the fields between two payloads, and a small tensor or two
-_MAX_WINDOW = 1 << 26
+_MAX_WINDOW = 1 << 25
 _MIN_SAMPLE = 0.004  # seconds
 
 

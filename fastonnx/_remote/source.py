@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import mmap
+import itertools
 import os
 import tempfile
 import threading
@@ -10,8 +10,11 @@ from collections.abc import Sequence
 from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
+import numpy
+
 from fastonnx._holes import HoledSource
 from fastonnx._progress import progress
+from fastonnx._region import map_file
 from fastonnx._remote.filesystems import open_store
 from fastonnx._remote.store import Address, Reply, Store, Version
 
@@ -23,13 +26,12 @@ def download(store: Store, reply: Reply) -> memoryview:
     """A whole object, in a temporary file that has no name, so that it takes no memory and cannot be left behind."""
     label = f"Downloading {store.name.rpartition('/')[2]!r}"
     with closing(reply.pieces), tempfile.TemporaryFile() as file:
-        with progress(label, store.version and store.version.size) as advance:
+        with progress(label, store.size) as advance:
             for piece in reply.pieces:
                 advance(file.write(piece))
         file.flush()
-        store.confirm()
-        store.observe(Version(file.tell(), store.version and store.version.stamp))
-        return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if file.tell() else b"")
+        store.observe(Version(file.tell(), store.stamp))
+        return memoryview(map_file(file.fileno(), file.tell()) if file.tell() else b"")
 
 
 class RemoteSource(HoledSource):
@@ -57,8 +59,8 @@ class RemoteSource(HoledSource):
 
     @classmethod
     def opened(cls, store: Store, kept: Buffer, holes: Sequence[int]) -> RemoteSource:
-        size, stamp = store.version or (None, None)
-        return cls(store.address, memoryview(kept).nbytes if size is None else size, stamp, kept, holes, store)
+        size = memoryview(kept).nbytes if store.size is None else store.size
+        return cls(store.address, size, store.stamp, kept, holes, store)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return RemoteSource, (self.address, self.size, self.stamp)
@@ -86,14 +88,13 @@ class RemoteSource(HoledSource):
 
 
 def _joined(reply: Reply, size: int) -> Buffer:
-    import numpy
-
-    content, filled = None, 0
     with closing(reply.pieces):
-        for piece in reply.pieces:
-            if content is None:
-                content = memoryview(piece) if len(piece) == size else numpy.empty(size, numpy.uint8).data
-            if len(piece) != size:
-                content[filled : filled + len(piece)] = piece
+        first = next(reply.pieces)
+        if len(first) == size:
+            next(reply.pieces, None)  # raises if there is more
+            return first
+        content, filled = numpy.empty(size, numpy.uint8).data, 0  # numpy neither clears it nor uses small pages
+        for piece in itertools.chain([first], reply.pieces):
+            content[filled : filled + len(piece)] = piece
             filled += len(piece)
-    return content or b""
+        return content

@@ -3,12 +3,30 @@
 from __future__ import annotations
 
 import errno
+import os
+import weakref
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from fastonnx._remote import urls
 from fastonnx.errors import FastOnnxError, RemoteError, SourceChangedError
+
+_file_systems: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+_inherited: list[Any] = []
+# A forked child must never finalise its parent's file systems: they would close the connections that the parent
+# still uses. fsspec's own hook drops its references to them, so ours are taken before the fork.
+_forking: list[Any] = []
+os.register_at_fork(
+    before=lambda: _forking.extend(_file_systems.values()),
+    after_in_parent=_forking.clear,
+    after_in_child=lambda: _inherited.extend(_forking),
+)
+
+
+def sheltered(fs: Any) -> Any:
+    _file_systems[id(fs)] = fs
+    return fs
 
 
 class Address(NamedTuple):
@@ -49,6 +67,14 @@ class Store:
         self.address = address
         self.name = address.name
         self.version = version
+
+    @property
+    def size(self) -> int | None:
+        return self.version and self.version.size
+
+    @property
+    def stamp(self) -> str | None:
+        return self.version and self.version.stamp
 
     def request(self, start: int, end: int | None) -> Reply:
         """Ask for a range, which is cut to the object's size. `version` is set afterwards."""

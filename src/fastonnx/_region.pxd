@@ -9,6 +9,7 @@ cdef class Region:
     cdef readonly int64_t size
     cdef int64_t capacity
     cdef bint mapped
+    cdef bint read_only
     cdef int exports
 
     cdef int reserve(self, int64_t capacity) except -1

@@ -28,7 +28,7 @@ cdef class Region:
             free(self.data)
 
     def __getbuffer__(self, Py_buffer* view, int flags):
-        PyBuffer_FillInfo(view, self, self.data, self.size, False, flags)
+        PyBuffer_FillInfo(view, self, self.data, self.size, self.read_only, flags)
         self.exports += 1
 
     def __releasebuffer__(self, Py_buffer* view):
@@ -102,6 +102,17 @@ cdef Region sparse_region(int64_t size):
     if address == NULL:
         raise MemoryError(f"{size:,} bytes of address space cannot be reserved")
     region.data, region.size, region.capacity, region.mapped = <uint8_t*>address, size, size, size >= MIN_SPARSE
+    return region
+
+
+def map_file(int descriptor, int64_t size):
+    """A file that nothing else can reach. Unlike the mmap module, this keeps no descriptor open."""
+    cdef Region region = Region()
+    cdef void* address = mmap(NULL, size, PROT_READ, MAP_SHARED, descriptor, 0)
+    if address == MAP_FAILED:
+        raise MemoryError(f"{size:,} bytes of a download cannot be mapped")
+    region.data, region.size, region.capacity = <uint8_t*>address, size, size
+    region.mapped = region.read_only = True
     return region
 
 

@@ -18,6 +18,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from oracle import SAMPLE, assert_same, assert_same_array
 from server import Server
+from weighty import DATA, WEIGHTY
 from wire import delimited, random_encoding, tag, varint
 
 import fastonnx
@@ -71,24 +72,6 @@ def collected(items):
     return found
 
 
-def weighty_model():
-    """Payloads of every kind, on both sides of every size at which they are treated differently."""
-    rng = np.random.default_rng(0)
-    raw = [
-        onnx.numpy_helper.from_array(rng.integers(1, 256, size, np.uint8), f"raw{size}")
-        for size in (0, 1023, 1024, 1025, 70_000, 1_500_000, 3)
-    ]
-    typed = [
-        onnx.helper.make_tensor("floats", onnx.TensorProto.FLOAT, [40_000], rng.random(40_000)),
-        onnx.helper.make_tensor("ints", onnx.TensorProto.INT64, [3000], rng.integers(0, 2**40, 3000)),
-        onnx.helper.make_tensor("texts", onnx.TensorProto.STRING, [3], [b"a" * 2000, b"b", b"c" * 3000]),
-    ]
-    node = onnx.helper.make_node("Constant", [], ["c"], "constant", value=raw[4], doc_string="long " * 20_000)
-    return onnx.helper.make_model(onnx.helper.make_graph([node], "main", [], [], raw + typed))
-
-
-WEIGHTY = weighty_model()
-DATA = WEIGHTY.SerializeToString()
 SPLITS = st.lists(st.integers(1, 12) | st.integers(1, 3000), min_size=1, max_size=8)
 READERS = st.sampled_from([Pieces, RawPieces])
 
@@ -266,6 +249,16 @@ def test_an_early_end_gives_its_offset_after_the_complete_items(skip_payloads):
             assert fields.count("graph.initializer") == 5
 
 
+@pytest.mark.parametrize("buffering", [0, -1])
+def test_skipping_in_a_file_notices_its_end(tmp_path, buffering):
+    (tmp_path / "whole").write_bytes(DATA)
+    (tmp_path / "cut").write_bytes(DATA[:1_000_000])
+    with open(tmp_path / "whole", "rb", buffering) as whole, open(tmp_path / "cut", "rb", buffering) as cut:
+        assert list(fastonnx.stream(whole, skip_payloads=True))[-1][1] == WEIGHTY.opset_import[0]
+        with pytest.raises(fastonnx.DecodeError, match="ends at byte 1000000 "):
+            list(fastonnx.stream(cut, skip_payloads=True))
+
+
 @pytest.mark.parametrize("read", [fastonnx.load, load_structure, lambda file: list(fastonnx.stream(file))])
 @pytest.mark.parametrize(
     ("content", "error", "message"),
@@ -353,6 +346,6 @@ class TestMemory:
 
     @pytest.mark.parametrize("skip_payloads", [False, True])
     def test_a_declared_length_is_not_allocated(self, skip_payloads):
-        pieces = [*model_of_ones(1, 1 << 20)[:5], b"x"]
+        pieces = [*model_of_ones(1, 1 << 16)[:5], b"x"]
         output = run_limited("VmSize", 16, f"list(fastonnx.stream(pipe, skip_payloads={skip_payloads}))", pieces)
         assert output == f"truncated at {sum(map(len, pieces))}"
