@@ -19,12 +19,14 @@ from fastonnx._load import load_model as load_model
 from fastonnx._load import load_model_from_string as load_model_from_string
 from fastonnx._load import load_tensor as load_tensor
 from fastonnx._load import load_tensor_from_string as load_tensor_from_string
+from fastonnx._onnx_only import missing as _missing
 from fastonnx._walk import iter_graphs as iter_graphs
 from fastonnx._walk import iter_nodes as iter_nodes
 from fastonnx._walk import iter_tensors as iter_tensors
 from fastonnx.errors import DecodeError as DecodeError
 from fastonnx.errors import ExternalDataError as ExternalDataError
 from fastonnx.errors import FastOnnxError as FastOnnxError
+from fastonnx.errors import InstallError as InstallError
 from fastonnx.errors import RemoteError as RemoteError
 from fastonnx.errors import SourceChangedError as SourceChangedError
 from fastonnx.errors import TensorError as TensorError
@@ -43,12 +45,16 @@ _LAZY: dict[str, str] = {
     "convert_model_to_external_data": "external_data_helper:convert_model_to_external_data",
     "external_data_helper": "external_data_helper",
     "helper": "helper",
+    "install": "interop.install:install",
     "load_external_data_for_model": "external_data_helper:load_external_data_for_model",
     "save": "_save:save_model",
     "save_model": "_save:save_model",
     "save_tensor": "_save:save_tensor",
     "shape_inference": "shape_inference",
     "stream": "_stream:stream",
+    "to_ir": "interop.ir:to_ir",
+    "to_onnx": "interop.protobuf:to_onnx",
+    "to_onnxruntime": "interop.runtime:to_onnxruntime",
     "utils": "utils",
     "validate": "checker:validate",
     "weights": "_weights.mapping:weights",
@@ -71,13 +77,17 @@ if TYPE_CHECKING:
     from fastonnx.checker import validate as validate
     from fastonnx.external_data_helper import convert_model_to_external_data as convert_model_to_external_data
     from fastonnx.external_data_helper import load_external_data_for_model as load_external_data_for_model
+    from fastonnx.interop.install import install as install
+    from fastonnx.interop.ir import to_ir as to_ir
+    from fastonnx.interop.protobuf import to_onnx as to_onnx
+    from fastonnx.interop.runtime import to_onnxruntime as to_onnxruntime
 
     save = save_model
 else:
 
     def __getattr__(name: str) -> Any:
         if name not in _LAZY:
-            raise AttributeError(f"module 'fastonnx' has no attribute {name!r}")
+            _missing(__name__, name)
         module, _, attribute = _LAZY[name].partition(":")
         value = importlib.import_module(f"fastonnx.{module}")
         globals()[name] = getattr(value, attribute) if attribute else value

@@ -1,33 +1,34 @@
 """A model's skeleton: a copy whose large payloads are external references, for libraries that take serialized bytes.
 
-`StandIn` serves those that only look at the weights' types and shapes. `OnFiles` serves those that read them.
+`StandIn` serves those that only look at the weights' types and shapes. `lend` serves those that read them.
 """
 
 from __future__ import annotations
 
 import copy
-import os
+import itertools
 from collections.abc import Iterator
 from typing import Generic, TypeVar
 
-import numpy as np
-
-from fastonnx._dtypes import DATA_TYPES
 from fastonnx._external.references import is_reference
 from fastonnx._external.resolve import attach, external_payload, external_tensors
-from fastonnx._mapping import FileSource
 from fastonnx._message import Message
-from fastonnx._messages import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto
-from fastonnx._source import Payload, Source
+from fastonnx._messages import (
+    AttributeProto,
+    FunctionProto,
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    TensorProto,
+    TrainingInfoProto,
+)
+from fastonnx._raw import MAX_MESSAGE_SIZE, refer, typed_as_raw
 from fastonnx.errors import FastOnnxError
-from fastonnx.numpy_helper import from_array, to_array
 
 M = TypeVar("M", bound=Message)
 
-MAX_MESSAGE_SIZE = 2**31 - 1  # protobuf's
 MIN_SIZE = 4096  # smaller tensors stay inline: shapes, axes and scales are read by shape inference
-_ALIGNMENT = 64
-_DATA_FIELDS = ("raw_data", *sorted({data_type.field for data_type in DATA_TYPES.values()}))
+_loans = itertools.count()  # a location is never used twice, so none can name a buffer that is gone
 
 
 def _value_name(tensor: TensorProto) -> str | None:
@@ -66,14 +67,6 @@ def _to_move_out(root: Message, large: list[TensorProto]) -> Iterator[TensorProt
             yield tensor
 
 
-def _refer(tensor: TensorProto, **entries: str) -> None:
-    for field in (*_DATA_FIELDS, "external_data"):
-        tensor.ClearField(field)
-    tensor.data_location = TensorProto.EXTERNAL
-    for key, value in entries.items():
-        tensor.external_data.add(key=key, value=value)
-
-
 def serialize(skeleton: Message) -> bytes:
     """A skeleton's bytes, if protobuf can parse that many."""
     if (size := skeleton.ByteSize()) > MAX_MESSAGE_SIZE:
@@ -100,7 +93,7 @@ class StandIn(Generic[M]):
     def _replace(self, tensor: TensorProto) -> None:
         location = f"#{len(self._originals)}"  # onnx looks for no file where a location starts with "#"
         self._originals[location] = copy.copy(tensor)
-        _refer(tensor, location=location)
+        refer(tensor, location=location)
 
     def restore(self, derived: M) -> M:
         """Put the original tensors back, in place, into a message that was made from the skeleton."""
@@ -111,73 +104,41 @@ class StandIn(Generic[M]):
         return derived
 
 
-def _address(buffer: Payload) -> int:
-    return np.frombuffer(memoryview(buffer), np.uint8).ctypes.data
+def _raw_bytes(tensor: TensorProto) -> memoryview:
+    payload = tensor._payload("raw_data")
+    (tensor._source if payload is None else payload.source).verify()
+    return memoryview(typed_as_raw(tensor) if payload is None else payload)
 
 
-def _raw_payload(tensor: TensorProto) -> Payload:
-    """A tensor's values as raw bytes. Packed floats already are that, and stay where they lie."""
-    if (payload := tensor._payload("raw_data")) is not None:
-        return payload
-    array = to_array(tensor)
-    source: object = array.base
-    if type(source) is FileSource:
-        return Payload(source, array.ctypes.data - _address(Payload(source, 0, source.size)), array.nbytes)
-    return from_array(array)._payload("raw_data") or Payload.of(b"")
+def _scopes(tensor: TensorProto) -> list[type[Message]]:
+    """The graphs, functions and training information around a tensor."""
+    scopes, holder = [], tensor._parent
+    while holder is not None:
+        if type(holder) in (GraphProto, FunctionProto, TrainingInfoProto):
+            scopes.append(type(holder))
+        holder = holder._parent
+    return scopes
 
 
-def _is_in_its_file(source: Source) -> bool:
-    descriptor = source.reopen()
-    if descriptor is not None:
-        os.close(descriptor)
-    return descriptor is not None
+def with_data(model: ModelProto, base_dir: str = "") -> ModelProto:
+    """A copy in which no tensor is still a reference: our rule on paths decides, not another library's."""
+    model = copy.copy(model)
+    for tensor in external_tensors(model):
+        attach(tensor, external_payload(tensor, base_dir))
+    return model
 
 
-def _real_path(source: Source) -> str | None:
-    """Where another library can map the same bytes. What the user had read, not mapped, is not handed out."""
-    if type(source) is FileSource and source.mapped and source.path and _is_in_its_file(source):
-        path = os.path.realpath(source.path)
-        return path if path.isprintable() and "\\" not in path else None  # a location is UTF-8, with either slash
-    return None
+def lend(model: ModelProto, *, nested: bool) -> dict[str, memoryview]:
+    """Take the weights out of a model's main graph, or out of its subgraphs. Returns the bytes of each location."""
 
+    def is_wanted(tensor: TensorProto) -> bool:
+        scopes = _scopes(tensor)
+        return set(scopes) == {GraphProto} and (len(scopes) > 1) == nested and tensor.data_type != TensorProto.STRING
 
-class OnFiles:
-    """`skeleton`'s locations are real files below `folder`.
-
-    Payloads that no file holds are written to `spill_path`, which the caller removes. With `borrow` off, all are.
-    """
-
-    def __init__(self, model: ModelProto, spill_path: str, *, borrow: bool = True, base_dir: str = "") -> None:
-        self.skeleton = copy.copy(model)
-        self._paths: dict[Source, str | None] = {}
-        for tensor in external_tensors(self.skeleton):  # resolved here, so that our rule on paths decides
-            attach(tensor, external_payload(tensor, base_dir))
-        large = [
-            tensor
-            for tensor in self.skeleton._find(TensorProto, min_size=MIN_SIZE)
-            if tensor.data_type != TensorProto.STRING and _value_name(tensor) is not None
-        ]
-        spill_path = os.path.realpath(spill_path)
-        places = []
-        with open(spill_path, "wb") as spill:
-            for tensor in _to_move_out(self.skeleton, large):
-                payload = _raw_payload(tensor)
-                if borrow and type(payload.source) is FileSource and payload.source not in self._paths:
-                    self._paths[payload.source] = _real_path(payload.source)
-                path, offset = self._paths.get(payload.source), payload.offset
-                if path is None:
-                    path, offset = spill_path, spill.seek(-spill.tell() % _ALIGNMENT, os.SEEK_CUR)
-                    payload.source.verify()
-                    spill.write(payload)
-                    payload.source.verify()
-                _refer(tensor)
-                places.append((tensor, path, offset, payload.size))
-        paths = {path for _, path, _, _ in places} or {spill_path}
-        self.folder = os.path.commonpath([os.path.dirname(path) for path in paths])
-        locations = {path: os.path.relpath(path, self.folder) for path in paths}
-        for tensor, path, offset, size in places:
-            _refer(tensor, location=locations[path], offset=str(offset), length=str(size))
-
-    def is_current(self) -> bool:
-        """Whether the borrowed files still hold the model's bytes. Ask once the other library has opened them."""
-        return all(_real_path(source) == path for source, path in self._paths.items() if path)
+    large = [each for each in model._find(TensorProto, min_size=MIN_SIZE) if _value_name(each) and is_wanted(each)]
+    buffers = {}
+    for tensor in _to_move_out(model, large):
+        location = f"#{next(_loans)}"
+        buffers[location] = _raw_bytes(tensor)
+        refer(tensor, location=location, length=str(buffers[location].nbytes))
+    return buffers

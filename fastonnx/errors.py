@@ -50,3 +50,7 @@ class SourceChangedError(FastOnnxError):
 
 class RemoteError(FastOnnxError, OSError):
     """A server or store failed, or replied with other bytes than those asked for."""
+
+
+class InstallError(FastOnnxError, RuntimeError):
+    """`install()` came too late, or found an onnx that it cannot stand in for."""

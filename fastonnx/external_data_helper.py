@@ -6,10 +6,12 @@ import os
 import re
 import uuid
 import warnings
+from typing import TYPE_CHECKING
 
 from fastonnx._external.references import parse_count
 from fastonnx._external.resolve import attach, external_payload, external_tensors, folder_for, load_tensors, origin_of
 from fastonnx._messages import ModelProto, TensorProto
+from fastonnx._onnx_only import missing
 from fastonnx._save.data_files import check_location
 from fastonnx._save.movable import movable_tensors
 
@@ -115,3 +117,9 @@ def convert_model_to_external_data(
             set_external_data(tensor, shared)
         else:
             set_external_data(tensor, tensor.name if _is_file_name(tensor.name) else str(uuid.uuid4()))
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        missing(__name__, name)

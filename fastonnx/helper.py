@@ -21,6 +21,7 @@ from fastonnx._messages import (
     TensorProto,
     ValueInfoProto,
 )
+from fastonnx._onnx_only import missing
 from fastonnx.numpy_helper import _pack, data_type_of
 
 if TYPE_CHECKING:
@@ -208,3 +209,9 @@ def set_model_props(model: ModelProto, dict_value: Mapping[str, str]) -> None:
     del model.metadata_props[:]
     for key, value in dict_value.items():
         model.metadata_props.add(key=key, value=value)
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        missing(__name__, name)

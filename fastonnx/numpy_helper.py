@@ -12,6 +12,7 @@ from fastonnx._dtypes import DATA_TYPES
 from fastonnx._external.references import FILE_CONSTANT, file_constant_value, is_reference
 from fastonnx._external.resolve import external_payload
 from fastonnx._messages import MapProto, NodeProto, OptionalProto, SequenceProto, SparseTensorProto, TensorProto
+from fastonnx._onnx_only import missing
 from fastonnx._tensors import read_array
 from fastonnx._walk import as_message
 from fastonnx.errors import TensorError
@@ -150,3 +151,9 @@ _KINDS: dict[int, tuple[str, Callable[[Any, BaseDir], Any]]] = {
     SequenceProto.MAP: ("map", to_dict),
     SequenceProto.OPTIONAL: ("optional", to_optional),
 }
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        missing(__name__, name)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fastonnx._extras import require
 from fastonnx._load import File, as_model
 from fastonnx._messages import ModelProto
+from fastonnx._onnx_only import missing
 from fastonnx._skeleton import StandIn, serialize
 from fastonnx.errors import ValidationError
 
@@ -40,3 +41,9 @@ def infer_shapes(
     except (inference.InferenceError, checker.ValidationError, ValueError, IndexError, RuntimeError) as error:
         raise InferenceError(str(error).strip(), code="shape-inference-failed") from None
     return stand_in.restore(ModelProto.FromString(inferred))
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        missing(__name__, name)

@@ -22,6 +22,7 @@ COMMANDS = {
     "diff": "show what changed between two models",
     "convert": "write a model in another layout or form",
     "extract": "cut a part out of a model",
+    "run": "run a Python program that imports onnx, on fastonnx",
 }
 
 TROUBLE = 2  # 1 is a command's own answer: the models differ, the model is invalid
@@ -49,15 +50,17 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
             command = importlib.import_module(f"fastonnx.cli.{name}")
             command.add_arguments(subparser)
             subparser.set_defaults(run=command.run)
-            return subparser.parse_intermixed_args(arguments[1:])
+            parse = subparser.parse_args if name == "run" else subparser.parse_intermixed_args
+            return parse(arguments[1:])
     return parser.parse_args(arguments or ["--help"])
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # names need not fit the terminal's encoding
     try:
         options = _parse(sys.argv[1:] if arguments is None else arguments)
+        program = getattr(options, "start_program", None)  # the user's own, which nothing here may affect
+        if program is None and isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")  # names need not fit the terminal's encoding
         with warnings.catch_warnings():
             warnings.showwarning = _complain
             status: int = options.run(options)
@@ -72,4 +75,4 @@ def main(arguments: Sequence[str] | None = None) -> int:
             raise
         _complain(describe(error))
         return TROUBLE
-    return status
+    return status if program is None else int(program(options))

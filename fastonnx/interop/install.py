@@ -1,0 +1,126 @@
+"""`install()`: make `import onnx` hand out our messages. The functions that it replaces are in `patches.py`."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import sys
+import threading
+from collections.abc import Iterator
+from types import ModuleType
+from typing import Any
+
+import fastonnx
+from fastonnx._definitions import ENUMS
+from fastonnx._descriptors import DESCRIPTORS
+from fastonnx._message import Message
+from fastonnx._messages import CLASSES
+from fastonnx.errors import DecodeError, InstallError
+
+_GENERATED = ("onnx.onnx_ml_pb2", "onnx.onnx_data_pb2", "onnx.onnx_operators_ml_pb2")
+_lock = threading.Lock()
+_installed = False
+
+
+def _short_name(descriptor: Any) -> str:
+    return str(descriptor.full_name).removeprefix("onnx.")
+
+
+def _classes_in(owner: Any, descriptors: Any) -> Iterator[Any]:
+    """protobuf's message classes in a module or a class, at any depth."""
+    for descriptor in descriptors:
+        cls = getattr(owner, descriptor.name)
+        yield cls
+        yield from _classes_in(cls, descriptor.nested_types)
+
+
+def _shape(field: Any) -> tuple[Any, ...]:
+    target = field.message_type or field.enum_type
+    return field.name, field.number, field.type, field.is_repeated, target and target.full_name
+
+
+def _unknown_to_us(classes: list[Any], modules: list[ModuleType]) -> Iterator[str]:
+    enums = [enum for module in modules for enum in module.DESCRIPTOR.enum_types_by_name.values()]
+    for cls in classes:
+        theirs, ours = cls.DESCRIPTOR, DESCRIPTORS.get(_short_name(cls.DESCRIPTOR))
+        known = {_shape(field) for field in ours.fields} if ours else set()
+        yield from (_short_name(field) for field in theirs.fields if _shape(field) not in known)
+        if ours is None and not theirs.fields:
+            yield _short_name(theirs)
+        enums += theirs.enum_types
+    for enum in enums:
+        values = ENUMS.get(_short_name(enum), {})
+        yield from (f"{_short_name(enum)}.{value.name}" for value in enum.values if value.number not in values.values())
+
+
+def _become(cls: Any, real: Any, base: type) -> None:
+    """Give one of our classes the face of protobuf's."""
+    from fastonnx.interop.protobuf import convert
+
+    def text_format(message: Message) -> str:
+        return str(convert(message, real))
+
+    cls.__bases__ = (Message, base)
+    cls.__module__ = real.__module__  # so a pickle loads wherever onnx does
+    cls.__str__ = cls.__repr__ = text_format
+    cls.DESCRIPTOR = real.DESCRIPTOR
+    for enum in real.DESCRIPTOR.enum_types:
+        setattr(cls, enum.name, getattr(real, enum.name))
+
+
+def _swap_classes(classes: list[Any], modules: list[ModuleType]) -> None:
+    protobuf = importlib.import_module("google.protobuf.message")
+    for real in classes:
+        _become(CLASSES[_short_name(real.DESCRIPTOR)], real, protobuf.Message)
+    for module in modules:
+        for name in module.DESCRIPTOR.message_types_by_name:
+            setattr(module, name, CLASSES[name])
+        for name in module.DESCRIPTOR.enum_types_by_name:
+            setattr(fastonnx, name, getattr(module, name))
+    DecodeError.__bases__ += (protobuf.DecodeError,)
+
+
+def _import_onnx() -> ModuleType:
+    """Import onnx's generated modules alone, put our classes into them, and then let the package import them."""
+    spec = importlib.util.find_spec("onnx")
+    if spec is None or spec.loader is None or spec.origin is None:
+        raise ModuleNotFoundError(
+            "install() needs the 'onnx' package: install fastonnx with its 'onnx' extra.", name="onnx"
+        )
+    onnx = sys.modules["onnx"] = importlib.util.module_from_spec(spec)
+    try:
+        modules = [importlib.import_module(name) for name in _GENERATED]
+        classes = [cls for each in modules for cls in _classes_in(each, each.DESCRIPTOR.message_types_by_name.values())]
+        if unknown := tuple(_unknown_to_us(classes, modules)):
+            raise InstallError(
+                f"The installed onnx has {', '.join(unknown)}, which fastonnx {fastonnx.__version__} does not know. "
+                "Upgrade fastonnx, or use the onnx of its 'onnx' extra.",
+                names=unknown,
+            )
+        _swap_classes(classes, modules)
+        spec.loader.exec_module(onnx)
+    except BaseException:
+        for name in [name for name in sys.modules if name.partition(".")[0] == "onnx"]:
+            del sys.modules[name]
+        raise
+    return onnx
+
+
+def install() -> None:
+    """From now on, `import onnx` gives fastonnx's messages, lazy loading and streaming saves. Safe to repeat.
+
+    Raises InstallError, and changes nothing, if onnx is already imported or has fields that fastonnx lacks.
+    """
+    global _installed
+    with _lock:
+        if _installed:
+            return
+        if sys.modules.get("onnx") is not None:
+            raise InstallError(
+                "onnx is already imported, so its classes are in use. Call fastonnx.install() before anything "
+                "imports onnx, or start the program with `fastonnx run`."
+            )
+        from fastonnx.interop import patches
+
+        patches.apply(_import_onnx())
+        _installed = True

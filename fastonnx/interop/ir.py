@@ -1,0 +1,111 @@
+"""A model as onnx-ir's, with tensors that are views of ours."""
+
+from __future__ import annotations
+
+import copy
+import functools
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fastonnx._dtypes import DATA_TYPES
+from fastonnx._external.references import is_file_constant
+from fastonnx._external.resolve import attach, external_payload, external_tensors
+from fastonnx._extras import require
+from fastonnx._load import File, as_model
+from fastonnx._messages import ModelProto, TensorProto
+from fastonnx._tensors import raw_byte_count
+from fastonnx.errors import TensorError
+from fastonnx.interop.protobuf import to_onnx
+from fastonnx.numpy_helper import to_array
+
+if TYPE_CHECKING:
+    import onnx_ir
+
+
+def _description(ir: Any, tensor: Any) -> dict[str, Any]:
+    return {
+        "dtype": tensor.dtype,
+        "shape": ir.Shape(tensor.shape, frozen=True),
+        "name": tensor.name or None,
+        "doc_string": tensor.doc_string or None,
+        "metadata_props": tensor.metadata_props or None,
+    }
+
+
+def _view(ir: Any, proto: TensorProto, description: dict[str, Any]) -> Any:
+    payload = proto._payload("raw_data")
+    if DATA_TYPES[proto.data_type].bits in (2, 4) and payload is not None and payload.size == raw_byte_count(proto):
+        return ir.PackedTensor(np.frombuffer(memoryview(payload), np.uint8), **description)
+    return ir.Tensor(to_array(proto), **description)
+
+
+def _view_of_file(ir: Any, reference: TensorProto, description: dict[str, Any]) -> Any:
+    proto = copy.copy(reference)
+    attach(proto, external_payload(reference))
+    return _view(ir, proto, description)
+
+
+class _Converter:
+    """Replaces the tensors that onnx-ir made over our messages, which onnx's classes could not copy from."""
+
+    def __init__(self, ir: Any, model: ModelProto) -> None:
+        self.ir = ir
+        # onnx-ir would open these files by its own rules, so it is not shown that they are references.
+        self.references = {id(tensor): tensor for tensor in external_tensors(model) if not is_file_constant(tensor)}
+        self.originals = {key: copy.copy(tensor) for key, tensor in self.references.items()}
+        for tensor in self.references.values():
+            tensor.ClearField("data_location")
+
+    def tensor(self, tensor: Any) -> Any:
+        ir = self.ir
+        if not isinstance(tensor, ir.serde.TensorProtoTensor):
+            return tensor
+        proto = tensor.raw
+        if proto.data_type in DATA_TYPES:
+            description, payload = _description(ir, tensor), proto._payload("raw_data")
+            if id(proto) in self.originals:
+                read = functools.partial(_view_of_file, ir, self.originals[id(proto)], description)
+                return ir.LazyTensor(read, cache=True, **description)
+            if (payload.source if payload is not None else proto._source).partial:
+                return ir.LazyTensor(functools.partial(_view, ir, proto, description), cache=True, **description)
+            if not proto.external_data:
+                try:
+                    return _view(ir, proto, description)
+                except TensorError:  # an invalid model still converts, so that it can be repaired
+                    pass
+        return ir.serde.TensorProtoTensor(to_onnx(proto))
+
+    def attributes(self, attributes: Any) -> Iterator[Any]:
+        """Convert their tensors, and yield their graphs."""
+        kinds = self.ir.AttributeType
+        for name, attribute in list(attributes.items()):
+            kind, value = attribute.type, attribute.value
+            if value is None:
+                continue
+            if kind in (kinds.GRAPH, kinds.GRAPHS):
+                yield from [value] if kind == kinds.GRAPH else value
+            elif kind in (kinds.TENSOR, kinds.TENSORS):
+                value = self.tensor(value) if kind == kinds.TENSOR else [self.tensor(item) for item in value]
+                attributes[name] = self.ir.Attr(name, kind, value, doc_string=attribute.doc_string)
+
+    def graph(self, graph: Any) -> None:
+        for value in graph.initializers.values():
+            value.const_value = self.tensor(value.const_value)
+        for node in graph:
+            for subgraph in self.attributes(node.attributes):
+                self.graph(subgraph)
+
+
+def to_ir(model: ModelProto | File, **load_options: Any) -> onnx_ir.Model:
+    """An `onnx_ir.Model` whose tensors are read-only views. Data that is not loaded yet is read on first use."""
+    ir = require("onnx_ir", "ir", "to_ir")
+    snapshot = copy.copy(as_model(model, **load_options))
+    converter = _Converter(ir, snapshot)
+    converted: onnx_ir.Model = ir.serde.deserialize_model(snapshot)
+    converter.graph(converted.graph)
+    for function in converted.functions.values():
+        for graph in (function.graph, *converter.attributes(function.attributes)):
+            converter.graph(graph)
+    return converted

@@ -1,0 +1,229 @@
+"""Every function that `install()` replaces.
+
+Each takes the quick way where that gives onnx's result, and leaves all else, errors included, to the original.
+"""
+
+from __future__ import annotations
+
+import functools
+import importlib.util
+import os
+import sys
+import weakref
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+from fastonnx import _load
+from fastonnx._dtypes import DATA_TYPES
+from fastonnx._external.resolve import attach, external_tensors
+from fastonnx._mapping import FileSource, open_source
+from fastonnx._messages import ModelProto, NodeProto, TensorProto
+from fastonnx._raw import MAX_MESSAGE_SIZE
+from fastonnx._save.transfer import write_payloads
+from fastonnx._skeleton import MIN_SIZE, StandIn
+from fastonnx._source import Payload
+from fastonnx._tensors import read_array
+from fastonnx.errors import DecodeError, TensorError
+
+Function = Callable[..., Any]
+
+onnx: Any = None  # set by apply()
+_WHOLE_BYTES = frozenset(number for number, data_type in DATA_TYPES.items() if data_type.bits >= 8)
+_data_files: weakref.WeakValueDictionary[tuple[int, int], FileSource] = weakref.WeakValueDictionary()
+
+
+def _is_binary(format: str | None, f: Any) -> bool:
+    return type(onnx._get_serializer(format, f)) is onnx.serialization._ProtobufSerializer
+
+
+def _read_model(file: Any) -> ModelProto:
+    try:
+        return _load.load_model(file, "protobuf", load_external_data=False)
+    except DecodeError as error:
+        if error.offset == error.actual == 0:  # to onnx, an empty file is an empty model
+            return ModelProto()
+        raise
+
+
+def load_model(original: Function, f: Any, format: str | None = None, load_external_data: bool = True) -> Any:
+    if not _is_binary(format, f):
+        return original(f, format, load_external_data)
+    if hasattr(f, "read"):
+        model = _read_model(f)
+    else:
+        with open(f, "rb") as file:
+            model = _read_model(file)
+    if load_external_data and (path := onnx._get_file_path(f)) and external_tensors(model):
+        onnx.load_external_data_for_model(model, os.path.dirname(path))
+    return model
+
+
+def save_model(
+    original: Function,
+    proto: Any,
+    f: Any,
+    format: str | None = None,
+    *,
+    save_as_external_data: bool = False,
+    all_tensors_to_one_file: bool = True,
+    location: str | None = None,
+    size_threshold: int = 1024,
+    convert_attribute: bool = False,
+) -> None:
+    if isinstance(proto, bytes):
+        proto = ModelProto.FromString(proto)
+    if save_as_external_data:
+        onnx.convert_model_to_external_data(proto, all_tensors_to_one_file, location, size_threshold, convert_attribute)
+    if type(proto) is not ModelProto or not _is_binary(format, f):
+        original(proto, f, format)
+        return
+    if (path := onnx._get_file_path(f)) is not None and external_tensors(proto):
+        onnx.write_external_data_tensors(proto, os.path.dirname(path))
+    if (size := proto.ByteSize()) > MAX_MESSAGE_SIZE:
+        raise sys.modules["google.protobuf.message"].EncodeError(
+            f"Failed to serialize proto: its {size:,} bytes pass the 2 GiB limit. Use save_as_external_data=True."
+        )
+    pieces = proto._pieces()
+    if hasattr(f, "write"):
+        write_payloads(f, pieces)
+    else:
+        with open(f, "wb") as file:  # in place, as onnx does; a model that maps this file gets its own copy first
+            write_payloads(file, pieces)
+
+
+def _external_payload(tensor: TensorProto, base_dir: str) -> Payload:
+    """onnx opens the file and checks the range, so its rules and errors hold."""
+    helper = onnx.external_data_helper
+    info = helper.ExternalDataInfo(tensor)
+    with open(helper._open_external_data_fd(base_dir, info.location, tensor.name, True), "rb", 0) as file:
+        status = os.fstat(file.fileno())
+        start = info.offset or 0
+        size = status.st_size - start if info.length is None else info.length
+        if size >= MIN_SIZE and start + size <= status.st_size:
+            source = _data_files.get((status.st_dev, status.st_ino))
+            if source is None or not source.matches(file.fileno()):
+                path = os.path.abspath(os.path.join(base_dir, info.location))
+                source = open_source(file.fileno(), path, path, True)
+            if source is not None:
+                if source.mapped:
+                    _data_files[status.st_dev, status.st_ino] = source
+                return Payload(source, start, size)
+        return Payload.of(helper._validate_external_data_file_bounds(file, info, tensor.name))
+
+
+def load_external_data_for_tensor(original: Function, tensor: Any, base_dir: str) -> None:
+    if type(tensor) is TensorProto:
+        attach(tensor, _external_payload(tensor, base_dir))
+    else:
+        original(tensor, base_dir)
+
+
+def save_external_data(original: Function, tensor: Any, base_path: str) -> None:
+    payload = tensor._payload("raw_data") if type(tensor) is TensorProto else None
+    if payload is None:
+        original(tensor, base_path)
+    else:
+        onnx.external_data_helper._write_external_data(tensor, base_path, payload)
+        payload.source.verify()
+
+
+def _raw_array(tensor: Any, base_dir: str | None = None) -> Any:
+    """As np.frombuffer(tensor.raw_data) would be: read-only and aligned. None for any other kind of tensor."""
+    if type(tensor) is not TensorProto or tensor.data_type not in _WHOLE_BYTES:
+        return None
+    array = None
+    with suppress(TensorError):
+        if tensor.data_location != TensorProto.EXTERNAL:
+            array = read_array(tensor) if tensor.HasField("raw_data") else None
+        elif base_dir is not None and not tensor.HasField("segment"):
+            array = read_array(tensor, _external_payload(tensor, base_dir))
+    if array is not None and not array.flags.aligned:
+        array = array.copy()
+        array.flags.writeable = False
+    return array
+
+
+def to_array(original: Function, tensor: Any, base_dir: str | None = None) -> Any:
+    array = _raw_array(tensor, base_dir)
+    return original(tensor, base_dir) if array is None else array
+
+
+def _infers_in_python(model: ModelProto) -> bool:
+    """An operator that was registered from Python may read any input's values."""
+    operators = {(node.op_type, node.domain) for node in model._find(NodeProto)}
+    return any(
+        onnx.defs.has(op_type, domain) and not onnx.defs.get_schema(op_type, domain).file.endswith(".cc")
+        for op_type, domain in operators
+        if type(op_type) is type(domain) is str
+    )
+
+
+def infer_shapes(original: Function, model: Any, *arguments: Any, **options: Any) -> Any:
+    if type(model) is not ModelProto or model.ByteSize() < 1 << 20 or _infers_in_python(model):
+        return original(model, *arguments, **options)
+    stand_in = StandIn(model)
+    return stand_in.restore(original(stand_in.skeleton, *arguments, **options))
+
+
+def ir_numpy(original: Function, self: Any) -> Any:
+    array = _raw_array(self.raw)
+    return original(self) if array is None else array
+
+
+def ir_tofile(original: Function, self: Any, file: Any) -> None:
+    tensor = self.raw
+    is_plain = type(tensor) is TensorProto and tensor.data_type in _WHOLE_BYTES and not tensor.data_location
+    payload = tensor._payload("raw_data") if is_plain else None
+    if payload is None:
+        original(self, file)
+    else:
+        write_payloads(file, [payload])
+
+
+def _replace(owner: Any, replacement: Function, *names: str) -> None:
+    original = getattr(owner, names[0])
+
+    @functools.wraps(original)
+    def patched(*arguments: Any, **options: Any) -> Any:
+        return replacement(original, *arguments, **options)
+
+    for name in names:
+        setattr(owner, name, patched)
+
+
+class _PatchOnnxIr:
+    """An import hook that fires once: onnx-ir is slow to import, and most programs never do."""
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+        if name != "onnx_ir.serde":
+            return None
+        sys.meta_path = [finder for finder in sys.meta_path if finder is not self]
+        spec = importlib.util.find_spec(name)
+        if spec is not None:
+            self.loader: Any = spec.loader
+            spec.loader = self  # type: ignore[assignment]
+        return spec
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: Any) -> None:
+        module.__loader__ = module.__spec__.loader = self.loader
+        self.loader.exec_module(module)
+        _replace(module.TensorProtoTensor, ir_numpy, "numpy")
+        _replace(module.TensorProtoTensor, ir_tofile, "tofile")
+
+
+def apply(package: ModuleType) -> None:
+    global onnx
+    onnx = package
+    _replace(onnx, load_model, "load_model", "load")
+    _replace(onnx, save_model, "save_model", "save")
+    _replace(onnx.external_data_helper, load_external_data_for_tensor, "load_external_data_for_tensor")
+    _replace(onnx.external_data_helper, save_external_data, "save_external_data")
+    _replace(onnx.numpy_helper, to_array, "to_array")
+    _replace(onnx.shape_inference, infer_shapes, "infer_shapes")
+    sys.meta_path.insert(0, _PatchOnnxIr())

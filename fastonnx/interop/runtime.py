@@ -1,0 +1,116 @@
+"""An onnxruntime session that reads a model's weights where they already are.
+
+onnxruntime is lent our memory, not the names of our files. Files that it mapped itself could be overwritten under
+a running session, and nothing of ours would protect it.
+"""
+
+from __future__ import annotations
+
+import os
+import shutil
+import tempfile
+import weakref
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from fastonnx import _skeleton
+from fastonnx._extras import require
+from fastonnx._load import File, as_model
+from fastonnx._messages import ModelProto, NodeProto
+from fastonnx._raw import MAX_MESSAGE_SIZE
+
+if TYPE_CHECKING:
+    from onnxruntime import InferenceSession  # type: ignore[import-untyped]
+
+_BORROW = "session.use_external_initializer_file_buffers_directly"
+_FOLDER = "session.model_external_initializers_file_folder_path"
+_BUILT_IN_DOMAINS = {"", "ai.onnx", "ai.onnx.ml", "com.microsoft", "com.microsoft.nchwc"}
+_LOAD_OPTIONS = ("mmap", "data_dir", "offset_unit", "storage_options")
+
+
+def _data_folder(options: Any) -> str:
+    try:
+        return "" if options is None else str(options.get_session_config_entry(_FOLDER))
+    except RuntimeError:  # how it says that the entry is not set
+        return ""
+
+
+def _may_need_custom_operators(model: ModelProto) -> bool:
+    functions = {(function.domain, function.name) for function in model.functions}
+    return any(
+        node.domain not in _BUILT_IN_DOMAINS and (node.domain, node.op_type) not in functions
+        for node in model._find(NodeProto)
+    )
+
+
+def _own_options(onnxruntime: Any, options: Any, model: ModelProto) -> Any:
+    """Options that may be changed, or None. Lent buffers cannot be taken out of the caller's again."""
+    if options is None:
+        return onnxruntime.SessionOptions()
+    # Only a session can copy options, and its copy leaves out providers and custom operators.
+    if options.has_providers() or _may_need_custom_operators(model):
+        return None
+    empty = ModelProto(ir_version=8, opset_import=[{"version": 17}], graph={"name": "empty"})
+    profiling, options.enable_profiling = options.enable_profiling, False  # or this session would leave a profile
+    try:
+        probe = onnxruntime.capi._pybind_state.InferenceSession(options, empty.SerializeToString(), False, False)
+    finally:
+        options.enable_profiling = profiling
+    own = probe.session_options
+    own.enable_profiling = profiling
+    return own
+
+
+def _session_on_files(start: Callable[[str], Any], skeleton: ModelProto, buffers: dict[str, memoryview]) -> Any:
+    """The files are its own, and last as long as it does: `set_providers` reads them again."""
+    folder = tempfile.mkdtemp(prefix="fastonnx-")
+    try:
+        Path(folder, "model.onnx").write_bytes(_skeleton.serialize(skeleton))
+        for location, buffer in buffers.items():
+            Path(folder, location).write_bytes(buffer)
+        session = start(folder)
+    except BaseException:
+        shutil.rmtree(folder)
+        raise
+    weakref.finalize(session, _remove_folder, folder, os.getpid())
+    return session
+
+
+def _remove_folder(folder: str, owner: int) -> None:
+    if os.getpid() == owner:  # not in a forked child
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def to_onnxruntime(model: ModelProto | File, **session_arguments: Any) -> InferenceSession:
+    """A session for a model of any size, as it is now, without serializing its weights.
+
+    Args:
+        model: a model, or what `load` takes.
+        session_arguments: those of `InferenceSession`, such as `providers` and `sess_options`; and those of `load`.
+    """
+    onnxruntime = require("onnxruntime", "onnxruntime", "to_onnxruntime")
+    load_options = {name: session_arguments.pop(name) for name in _LOAD_OPTIONS if name in session_arguments}
+    given = session_arguments.pop("sess_options", None)
+    skeleton = _skeleton.with_data(as_model(model, **load_options), _data_folder(given))
+    own = _own_options(onnxruntime, given, skeleton)
+    lent = {} if own is None else _skeleton.lend(skeleton, nested=False)  # it borrows for the main graph only
+    if lent:
+        own.add_external_initializers_from_files_in_memory(list(lent), list(lent.values()), [*map(len, lent.values())])
+        own.add_session_config_entry(_BORROW, "1")
+    copied = {}
+    # An optimized model that is saved would go on naming the temporary files.
+    if not (own or given).optimized_model_filepath or skeleton.ByteSize() > MAX_MESSAGE_SIZE:
+        copied = _skeleton.lend(skeleton, nested=False) | _skeleton.lend(skeleton, nested=True)
+
+    def start(folder: str) -> Any:
+        if own is not None and _data_folder(own):
+            own.add_session_config_entry(_FOLDER, folder)
+        return onnxruntime.InferenceSession(os.path.join(folder, "model.onnx"), own or given, **session_arguments)
+
+    if copied:
+        session = _session_on_files(start, skeleton, copied)
+    else:
+        session = onnxruntime.InferenceSession(_skeleton.serialize(skeleton), own or given, **session_arguments)
+    session._borrowed = lent, given  # onnxruntime holds bare pointers into both
+    return session

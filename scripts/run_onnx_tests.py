@@ -1,0 +1,70 @@
+"""Run onnx's own Python tests under install(), and fail if one fails that passes on stock onnx.
+
+    python scripts/run_onnx_tests.py [--quick] [pytest arguments]
+
+The tests come from the sdist of the installed onnx, which pip fetches into .cache/ once.
+"""
+
+import argparse
+import importlib.metadata
+import json
+import os
+import subprocess
+import sys
+import tarfile
+import tempfile
+from pathlib import Path
+
+CACHE = Path(__file__).resolve().parent.parent / ".cache"
+# The backend runner downloads models.
+ALWAYS_IGNORED = ["backend_test.py", "backend_reference_test.py"]
+# Nearly all of their time goes to arithmetic or to onnx's C++ side.
+SLOW = ["reference_*", "fuzz_*", "*attention_test.py", "cmake_package_test.py"]
+
+
+def fetch():
+    version = importlib.metadata.version("onnx")
+    root = CACHE / f"onnx-{version}"
+    if not root.exists():
+        CACHE.mkdir(exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=CACHE) as folder:
+            download = ["download", "--quiet", "--no-deps", "--no-binary=onnx", f"--dest={folder}", f"onnx=={version}"]
+            subprocess.run([sys.executable, "-m", "pip", *download], check=True)
+            with tarfile.open(Path(folder, f"{root.name}.tar.gz")) as archive:
+                archive.extractall(folder, filter="data")
+            Path(folder, root.name).rename(root)
+    return root
+
+
+def failures(root, launcher, arguments):
+    """The ids of the tests, and of the files, that fail."""
+    with tempfile.TemporaryDirectory() as cache:
+        # -P: the sdist's own onnx folder must not shadow the installed package.
+        command = [sys.executable, "-P", *launcher, "-m", "pytest", "-q", "--color=no", "-o", f"cache_dir={cache}"]
+        environment = {**os.environ, "ORT_DISABLE_TELEMETRY": "1"}
+        finished = subprocess.run([*command, "--continue-on-collection-errors", *arguments], cwd=root, env=environment)
+        listing = Path(cache, "v", "cache", "lastfailed")
+        failed = set(json.loads(listing.read_text())) if listing.exists() else set()
+    if finished.returncode != bool(failed):
+        sys.exit(f"pytest ended with the status {finished.returncode}")
+    return failed
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--quick", action="store_true", help="leave out the slow files")
+    options, extra = parser.parse_known_args()
+    root = fetch()
+    ignored = [f"--ignore-glob=tests/python/{name}" for name in ALWAYS_IGNORED + (SLOW if options.quick else [])]
+    failed = failures(root, ["-m", "fastonnx", "run"], ["-o", "testpaths=tests/python", *ignored, *extra])
+    if failed:
+        print("The same tests on stock onnx:", flush=True)
+        files = sorted(name for name in failed if "::" not in name)  # that could not be imported
+        for group in filter(None, (files, sorted(failed.difference(files)))):
+            failed -= failures(root, [], ["--tb=no", *group])
+    print(f"{len(failed)} tests fail only under install().", *sorted(failed), sep="\n")
+    return bool(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
