@@ -1,0 +1,54 @@
+"""The coverage-guided fuzzer. Arguments are libFuzzer's; name a file to run that input alone.
+
+    python scripts/sanitized.py scripts/fuzz.py -max_total_time=1200
+
+The corpus, and any input that fails, are kept in build/fuzz.
+"""
+
+import os
+import random
+import sys
+import tempfile
+from pathlib import Path
+
+import atheris
+
+ROOT = Path(__file__).resolve().parent.parent
+OUTPUT = ROOT / "build" / "fuzz"
+sys.path.append(str(ROOT / "tests"))
+
+with atheris.instrument_imports(include=["fastonnx"]):
+    import fastonnx._save
+    import fastonnx._sparse
+    import fastonnx._stream
+    import fastonnx.checker  # noqa: F401
+
+import fuzz_target  # noqa: E402
+import mutations  # noqa: E402
+
+
+def mutate(data: bytes, max_size: int, seed: int) -> bytes:
+    mutated = mutations.mutate(random.Random(seed), data, lambda part: atheris.Mutate(part or b"\0", len(part) + 16))
+    return mutated if len(mutated) <= max_size else atheris.Mutate(data, max_size)
+
+
+def main(arguments: list[str]) -> None:
+    corpus = OUTPUT / "corpus"
+    corpus.mkdir(parents=True, exist_ok=True)
+    for number, seed in enumerate(mutations.seeds()):
+        (corpus / f"seed-{number}").write_bytes(seed)
+    inputs = [os.path.abspath(argument) for argument in arguments if not argument.startswith("-")] or [str(corpus)]
+    options = ["-max_len=20000", "-timeout=60", "-rss_limit_mb=4096", "-malloc_limit_mb=512"]
+    options += [f"-artifact_prefix={OUTPUT}/", *(argument for argument in arguments if argument.startswith("-"))]
+    with tempfile.TemporaryDirectory(dir=OUTPUT) as name:
+        os.chdir(name)  # where a model without a file looks for its data
+        folder = Path(name)
+        fuzz_target.prepare(folder)
+        atheris.Setup(
+            [sys.argv[0], *options, *inputs], lambda data: fuzz_target.exercise(data, folder), custom_mutator=mutate
+        )
+        atheris.Fuzz()
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
