@@ -102,7 +102,7 @@ def _parse(cls: type[M], source: Source, format: str) -> M:
 
 def _load(
     cls: type[M],
-    f: Input,
+    f: Any,
     format: str | None,
     mmap: bool,
     data_dir: StrPath | None,

@@ -26,7 +26,7 @@ def _reading(f: Input, storage_options: StorageOptions) -> Iterator[tuple[Reader
     url = None
     with ExitStack() as opened:
         if not hasattr(f, "read"):
-            name = local_path(os.fsdecode(f))
+            name = local_path(os.fsdecode(file))
             if is_url(name):
                 from fastonnx._remote.opening import RemoteStream
                 from fastonnx._remote.store import Address

@@ -14,7 +14,7 @@ import numpy
 
 from fastonnx._holes import HoledSource
 from fastonnx._progress import progress
-from fastonnx._region import map_file
+from fastonnx._region import map_unnamed
 from fastonnx._remote.filesystems import open_store
 from fastonnx._remote.store import Address, Reply, Store, Version
 
@@ -31,7 +31,9 @@ def download(store: Store, reply: Reply) -> memoryview:
                 advance(file.write(piece))
         file.flush()
         store.observe(Version(file.tell(), store.stamp))
-        return memoryview(map_file(file.fileno(), file.tell()) if file.tell() else b"")
+        mapped = map_unnamed(file.fileno(), file.tell())
+        file.seek(0)
+        return memoryview(file.read() if mapped is None else mapped)
 
 
 class RemoteSource(HoledSource):

@@ -6,7 +6,7 @@ from libc.stdint cimport int64_t, uint8_t
 from libc.stdlib cimport calloc, free, realloc
 from libc.string cimport memcpy
 
-from fastonnx._syscalls cimport give_back, map_memory, map_sparse, remap, unmap
+from fastonnx._syscalls cimport give_back, map_file, map_memory, map_sparse, remap, unmap
 from fastonnx._system cimport prefer_huge_pages
 
 
@@ -105,12 +105,12 @@ cdef Region sparse_region(int64_t size):
     return region
 
 
-def map_file(int descriptor, int64_t size):
-    """A file that nothing else can reach. Unlike the mmap module, this keeps no descriptor open."""
+def map_unnamed(int descriptor, int64_t size):
+    """A file that nothing else can reach, or None if it cannot be mapped. Unlike mmap's, it keeps no descriptor."""
     cdef Region region = Region()
-    cdef void* address = mmap(NULL, size, PROT_READ, MAP_SHARED, descriptor, 0)
-    if address == MAP_FAILED:
-        raise MemoryError(f"{size:,} bytes of a download cannot be mapped")
+    cdef void* address = map_file(descriptor, size)
+    if address == NULL:
+        return None
     region.data, region.size, region.capacity = <uint8_t*>address, size, size
     region.mapped = region.read_only = True
     return region
