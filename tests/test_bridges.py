@@ -108,6 +108,8 @@ def test_to_ir_keeps_every_type_and_every_place():
     model.functions.append(helper.make_function("local", "F", [], ["c"], body, model.opset_import, None, defaults))
     converted, expected = (onnx_ir.to_proto(each) for each in (fastonnx.to_ir(model), onnx_ir.from_proto(model)))
     assert converted.graph.initializer == expected.graph.initializer
+    # from_proto's tensors are serialized with their metadata twice, so the original is the oracle for that one.
+    expected.functions[0].attribute_proto[0].t.CopyFrom(tensor)
     assert converted.functions == expected.functions
     assert converted.graph.node[0].attribute[0].tensors == [tensor, tensor]
 
