@@ -62,11 +62,6 @@ def test_command(benchmark, tmp_path, empty, command, name):
     benchmark.pedantic(lambda: process("-m", "fastonnx", *arguments), setup=empty, rounds=3)
 
 
-def test_run(benchmark):
-    benchmark.group = "command: run"
-    benchmark.pedantic(process, ("-m", "fastonnx", "run", model_path("sample")), rounds=3)
-
-
 @pytest.mark.parametrize("library", [fastonnx, onnx], ids=lambda library: library.__name__)
 @pytest.mark.parametrize("name", ["sample", "minilm", "kokoro", "nodes", "biased"])
 def test_extract_model(benchmark, tmp_path, empty, name, library):

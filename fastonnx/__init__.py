@@ -14,7 +14,6 @@ except ModuleNotFoundError as error:
         f"fastonnx's compiled modules are not built beside {__file__!r}. In a clone, run `pip install -e .`"
     ) from error
 
-from fastonnx import numpy_helper as numpy_helper
 from fastonnx._load import load_model as load_model
 from fastonnx._load import load_model_from_string as load_model_from_string
 from fastonnx._load import load_tensor as load_tensor
@@ -47,6 +46,7 @@ _LAZY: dict[str, str] = {
     "helper": "helper",
     "install": "interop.install:install",
     "load_external_data_for_model": "external_data_helper:load_external_data_for_model",
+    "numpy_helper": "numpy_helper",
     "save": "_save:save_model",
     "save_model": "_save:save_model",
     "save_tensor": "_save:save_tensor",
@@ -64,6 +64,7 @@ if TYPE_CHECKING:
     from fastonnx import checker as checker
     from fastonnx import external_data_helper as external_data_helper
     from fastonnx import helper as helper
+    from fastonnx import numpy_helper as numpy_helper
     from fastonnx import shape_inference as shape_inference
     from fastonnx import utils as utils
     from fastonnx._attributes import AttributeReference as AttributeReference
@@ -93,6 +94,8 @@ else:
         globals()[name] = getattr(value, attribute) if attribute else value
         return globals()[name]
 
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]
 
-def __dir__() -> list[str]:
-    return sorted({*globals(), *_LAZY})
+    _INTERNAL = ("TYPE_CHECKING", "Any", "importlib")
+    __all__ = sorted({name for name in (*globals(), *_LAZY) if name[0] != "_" and name not in _INTERNAL})

@@ -1,6 +1,7 @@
 """The manual's examples run, and its links lead somewhere."""
 
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -30,3 +31,12 @@ def test_examples_run(page, tmp_path):
 def test_links(page):
     targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text(encoding="utf-8"))
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_commands_run(tmp_path):
+    shutil.copyfile(SAMPLE, tmp_path / "model.onnx")
+    lines = re.findall(r"^fastonnx .*", (ROOT / "docs" / "command-line.md").read_text(encoding="utf-8"), re.MULTILINE)
+    assert lines
+    for line in lines:
+        result = subprocess.run([sys.executable, "-m", *shlex.split(line)], cwd=tmp_path, capture_output=True)
+        assert (result.returncode, result.stderr) == (0, b""), line

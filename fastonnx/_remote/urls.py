@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import posixpath
 import re
-from urllib.parse import quote, unquote, urlsplit, urlunsplit
 
 _URL = r"([\w+.-]+::)*[A-Za-z][\w+.-]+://"
 # Up to the host's last @; or, where a password holds an unescaped slash, from a colon that starts no port.
@@ -18,7 +17,11 @@ def is_url(name: object) -> bool:
 
 def local_path(name: str) -> str:
     """A file:// URL as the path it is, so that the rules for local files hold. Any other name as it is."""
-    return unquote(re.sub("^file://(localhost(?=/))?", "", name)) if name.startswith("file://") else name
+    if not name.startswith("file://"):
+        return name
+    from urllib.parse import unquote  # slow to import, and this module always is
+
+    return unquote(re.sub("^file://(localhost(?=/))?", "", name))
 
 
 def is_http(url: str) -> bool:
@@ -41,6 +44,7 @@ def scrubbed(text: str, url: str) -> str:
 
 def joined(base: str, name: str, inside: bool) -> str:
     """The file `name` beside `base`, or inside it. An HTTP URL keeps its query, which may grant access."""
+    from urllib.parse import quote, urlsplit, urlunsplit
 
     def join(path: str, name: str) -> str:
         return posixpath.join(path if inside else posixpath.dirname(path), name)

@@ -79,8 +79,9 @@ def _print_breakdown(title: str, groups: dict[str, Report], total: int, everythi
         numbers = f"{group['count']:,}", f"{group['parameters']:,}", size_text(group["bytes"]), f"{share:.0%}"
         rows.append((name, *numbers, bar(share)))
     print_line()
-    numeric = [Column(heading, right=True) for heading in ("Tensors", "Parameters", "Size", "")]
-    print_table([Column(title, "cyan", folds=True, width=20), *numeric, Column(style="green")], rows)
+    numeric = [Column(heading, right=True) for heading in ("Tensors", "Parameters", "Size")]
+    shares = [Column(right=True, width=len("100%")), Column(style="green")]
+    print_table([Column(title, "cyan", folds=True, width=20), *numeric, *shares], rows)
 
 
 def _print_files(files: list[Report], everything: bool) -> None:
