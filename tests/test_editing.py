@@ -258,3 +258,18 @@ def test_long_runs_of_edits_match_a_list():
         else:
             assert graph.node.pop(index) is expected.pop(index)
     assert all(node is held for node, held in zip(graph.node, expected, strict=True))
+
+
+@pytest.mark.parametrize(("field", "data_type"), [("float_data", 1), ("double_data", 11)])
+def test_copies_of_new_floats_share_them_and_stay_independent(field, data_type):
+    values = list(range(5000))
+    original = fastonnx.TensorProto(dims=[5000], data_type=data_type, **{field: values})
+    first = fastonnx.GraphProto(initializer=[original])
+    second = copy.deepcopy(first)
+    assert np.shares_memory(*(fastonnx.numpy_helper.to_array(graph.initializer[0]) for graph in (first, second)))
+    getattr(original, field)[0] = -1
+    getattr(second.initializer[0], field)[1] = -2
+    firsts = [getattr(tensor, field)[:2] for tensor in (original, first.initializer[0], second.initializer[0])]
+    assert firsts == [[-1, 1], [0, 1], [0, -2]]
+    expected = onnx.GraphProto(initializer=[{"dims": [5000], "data_type": data_type, field: values}])
+    assert first.SerializeToString() == expected.SerializeToString()

@@ -6,9 +6,9 @@ from cpython.object cimport PyObject
 from cpython.ref cimport Py_INCREF, Py_XDECREF, Py_XINCREF
 from libc.stdint cimport uint8_t, uint32_t
 
-from fastonnx._encode cimport encode_into, measure, unknown_bytes
+from fastonnx._encode cimport encode_bytes, encode_into, measure, unknown_bytes
 from fastonnx._scan cimport scan_source
-from fastonnx._schema cimport BYTES, MESSAGE, UNKNOWN, Field, field_for, is_number
+from fastonnx._schema cimport BYTES, MESSAGE, UNKNOWN, Field, field_for, is_number, is_varint
 from fastonnx._source cimport MIN_HOLE, make_payload, source_over
 from fastonnx._tree cimport (
     ANCHORED, EDITED, NOTHING, Cell, Part, Slot, adopt, child_record, clear_fields, edit, is_edited, is_object,
@@ -86,9 +86,27 @@ cdef Source flatten(Record record, int64_t* start, int64_t* end):
     return target
 
 
+cdef bint is_mostly_new_floats(Record record) except -1:
+    """Such a record costs as much to copy as to encode, and the encoding is shared by every later copy."""
+    cdef uint32_t bits = record.holds & record.present
+    cdef Field* field
+    cdef Cell cell
+    while bits:
+        field = &record.schema.fields[lowest_bit(bits)]
+        bits &= bits - 1
+        cell = record.slots[field.index].cell
+        if field.packed and not is_varint(field) and is_edited(cell):
+            if 2 * (<Vector><PyObject*>cell).count * field.item_size > measure(record):
+                return not record.flags & ANCHORED
+    return False
+
+
 cdef Record clone(Record original, int depth):
     cdef int64_t start = 0, end = 0
     cdef Source source = flatten(original, &start, &end)
+    if source is None and is_mostly_new_floats(original):
+        source = source_over(encode_bytes(original))
+        source.plain, end = True, source.size
     if source is not None:
         return new_record(original.schema, depth, source, start, end)
     cdef Record copy = new_record(original.schema, depth, NOTHING, 0, 0)
