@@ -101,6 +101,7 @@ def arrays():
     return [
         [outcome(numpy_helper.to_array, tensor) for tensor in tensors],
         [outcome(value.const_value.numpy) for value in values],
+        [outcome(lambda tensor: digest(tensor.tobytes()), value.const_value) for value in values],
         [float(numpy_helper.to_array(tensor).sum()) for tensor in tensors[:4]],
     ]
 
@@ -142,6 +143,34 @@ def external_data():
     os.rmdir("elsewhere")
     onnx_ir.save(onnx_ir.from_proto(onnx.load("model.onnx")), "ir.onnx", external_data="ir.data")
     return [results, seen(loaded), files()]
+
+
+@observed
+def conversion_to_external_data():
+    results = []
+    for options in [*({"size_threshold": size} for size in (0, 4096, 4097, 360_001)), {"location": os.getcwd()}]:
+        converted = model()
+        converted.graph.initializer.append(numpy_helper.from_array(np.ones(1024, np.float32), "small"))
+        results += [outcome(onnx.convert_model_to_external_data, converted, **{"location": "data", **options})]
+        results.append(seen(converted))
+    for offset in 64, 8:  # leaves a gap; would overwrite
+        tensor = model().graph.initializer[0]
+        onnx.external_data_helper.set_external_data(tensor, "data", offset)
+        results += [outcome(onnx.external_data_helper.save_external_data, tensor, "."), seen(tensor)]
+    return [results, files()]
+
+
+@observed
+def inference_between_files():
+    mixed, wrong = model(), model()
+    onnx.external_data_helper.set_external_data(mixed.graph.initializer[0], "data")
+    wrong.graph.initializer[0].dims[0] = 7
+    for name, each in {"plain": model(), "in place": model(), "mixed": mixed, "wrong": wrong}.items():
+        onnx.save(each, name)
+    Path("cut").write_bytes(Path("plain").read_bytes()[:-9])
+    cases = [(name, f"{name}.out") for name in ("plain", "mixed", "wrong", "cut", "missing")]
+    cases += [(Path("in place"),), ("plain", "no/folder"), ("plain", None), (model(), "none"), ("wrong",)]
+    return [[outcome(onnx.shape_inference.infer_shapes_path, *case, strict_mode=True) for case in cases], files()]
 
 
 @observed

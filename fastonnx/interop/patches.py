@@ -13,8 +13,11 @@ import weakref
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from importlib.machinery import ModuleSpec
-from types import ModuleType
-from typing import Any
+from io import BufferedReader
+from types import ModuleType, SimpleNamespace
+from typing import Any, TypeVar
+
+import numpy as np
 
 from fastonnx import _load
 from fastonnx._dtypes import DATA_TYPES
@@ -29,14 +32,31 @@ from fastonnx._tensors import read_array
 from fastonnx.errors import DecodeError, TensorError
 
 Function = Callable[..., Any]
+T = TypeVar("T")
 
 onnx: Any = None  # set by apply()
+_LARGE = 1 << 18  # below this, a copy costs less than the work of avoiding it
 _WHOLE_BYTES = frozenset(number for number, data_type in DATA_TYPES.items() if data_type.bits >= 8)
 _data_files: weakref.WeakValueDictionary[tuple[int, int], FileSource] = weakref.WeakValueDictionary()
 
 
 def _is_binary(format: str | None, f: Any) -> bool:
     return type(onnx._get_serializer(format, f)) is onnx.serialization._ProtobufSerializer
+
+
+def _raw_payload(tensor: Any) -> Payload | None:
+    return tensor._payload("raw_data") if type(tensor) is TensorProto else None
+
+
+def _read_from_file(payload: Payload, read: Callable[[BufferedReader], T]) -> T | None:
+    """Copy a large mapped payload without making its pages resident beside the copy. None if that cannot be done."""
+    descriptor = payload.source.reopen() if payload.size >= _LARGE and payload.source.shared else None
+    if descriptor is None:
+        return None
+    with open(descriptor, "rb") as file:
+        file.seek(payload.offset)
+        result = read(file)
+        return result if payload.source.matches(descriptor) else None
 
 
 def _read_model(file: Any) -> ModelProto:
@@ -121,28 +141,62 @@ def load_external_data_for_tensor(original: Function, tensor: Any, base_dir: str
         original(tensor, base_dir)
 
 
+def convert_model_to_external_data(
+    original: Function,
+    model: Any,
+    all_tensors_to_one_file: bool = True,
+    location: str | None = None,
+    size_threshold: int = 1024,
+    convert_attribute: bool = False,
+) -> None:
+    """The original copies each weight to learn its size, so it is shown short ones that pass the threshold too."""
+    tensors = model._find(TensorProto, min_size=MIN_SIZE) if type(model) is ModelProto else []
+    payloads = ((tensor, _raw_payload(tensor)) for tensor in tensors)
+    hidden = [(tensor, data) for tensor, data in payloads if data and size_threshold <= MIN_SIZE < data.size]
+    try:
+        for tensor, _ in hidden:
+            tensor.raw_data = bytes(MIN_SIZE)
+        original(model, all_tensors_to_one_file, location, size_threshold, convert_attribute)
+    finally:
+        for tensor, payload in hidden:
+            tensor._set_payload("raw_data", payload)
+
+
 def save_external_data(original: Function, tensor: Any, base_path: str) -> None:
-    payload = tensor._payload("raw_data") if type(tensor) is TensorProto else None
-    if payload is None:
+    if (payload := _raw_payload(tensor)) is None:
         original(tensor, base_path)
-    else:
-        onnx.external_data_helper._write_external_data(tensor, base_path, payload)
-        payload.source.verify()
+        return
+    helper = onnx.external_data_helper
+    location = helper.ExternalDataInfo(tensor).location
+    with helper._open_external_data_file_for_write(base_path, location, tensor.name) as file:
+
+        def write(data: Any) -> None:
+            write_payloads(file.raw, [payload if data is payload else Payload.of(data)])
+
+        writer = SimpleNamespace(seek=file.raw.seek, tell=file.raw.tell, write=write)
+        helper._write_external_data_to_file(tensor, writer, payload)
 
 
 def _raw_array(tensor: Any, base_dir: str | None = None) -> Any:
     """As np.frombuffer(tensor.raw_data) would be: read-only and aligned. None for any other kind of tensor."""
     if type(tensor) is not TensorProto or tensor.data_type not in _WHOLE_BYTES:
         return None
-    array = None
-    with suppress(TensorError):
-        if tensor.data_location != TensorProto.EXTERNAL:
-            array = read_array(tensor) if tensor.HasField("raw_data") else None
-        elif base_dir is not None and not tensor.HasField("segment"):
-            array = read_array(tensor, _external_payload(tensor, base_dir))
-    if array is not None and not array.flags.aligned:
-        array = array.copy()
-        array.flags.writeable = False
+    if tensor.data_location != TensorProto.EXTERNAL:
+        payload = tensor._payload("raw_data")
+    else:
+        payload = None if base_dir is None or tensor.HasField("segment") else _external_payload(tensor, base_dir)
+    if payload is None:
+        return None
+    try:
+        view = read_array(tensor, payload)
+    except TensorError:
+        return None
+    if view.flags.aligned:
+        return view
+    array = np.empty(view.shape, view.dtype)
+    if _read_from_file(payload, lambda file: file.readinto(array.reshape(-1).view(np.uint8).data)) is None:
+        array[...] = view
+    array.flags.writeable = False
     return array
 
 
@@ -161,11 +215,29 @@ def _infers_in_python(model: ModelProto) -> bool:
     )
 
 
+def _is_worth_a_skeleton(model: Any) -> bool:
+    return type(model) is ModelProto and model.ByteSize() >= _LARGE and not _infers_in_python(model)
+
+
 def infer_shapes(original: Function, model: Any, *arguments: Any, **options: Any) -> Any:
-    if type(model) is not ModelProto or model.ByteSize() < 1 << 20 or _infers_in_python(model):
+    if not _is_worth_a_skeleton(model):
         return original(model, *arguments, **options)
     stand_in = StandIn(model)
     return stand_in.restore(original(stand_in.skeleton, *arguments, **options))
+
+
+def infer_shapes_path(original: Function, model_path: Any, output_path: Any = "", *flags: Any, **options: Any) -> None:
+    model = None
+    with suppress(OSError, TypeError, ValueError, DecodeError):
+        if os.path.isfile(os.fspath(model_path)):  # a pipe can be read only once
+            target = os.fspath(output_path) or model_path
+            with open(model_path, "rb") as file:
+                model = _read_model(file)
+    if _is_worth_a_skeleton(model):
+        inferred = onnx.shape_inference.infer_shapes(model, *flags, **options)
+        with suppress(OSError), open(target, "wb") as output:
+            return write_payloads(output, inferred._pieces())
+    original(model_path, output_path, *flags, **options)
 
 
 def ir_numpy(original: Function, self: Any) -> Any:
@@ -173,11 +245,17 @@ def ir_numpy(original: Function, self: Any) -> Any:
     return original(self) if array is None else array
 
 
+def _ir_payload(tensor: Any) -> Payload | None:
+    return _raw_payload(tensor) if tensor.data_type in _WHOLE_BYTES and not tensor.data_location else None
+
+
+def ir_tobytes(original: Function, self: Any) -> Any:
+    payload = _ir_payload(self.raw)
+    return (payload and _read_from_file(payload, lambda file: file.read(payload.size))) or original(self)
+
+
 def ir_tofile(original: Function, self: Any, file: Any) -> None:
-    tensor = self.raw
-    is_plain = type(tensor) is TensorProto and tensor.data_type in _WHOLE_BYTES and not tensor.data_location
-    payload = tensor._payload("raw_data") if is_plain else None
-    if payload is None:
+    if (payload := _ir_payload(self.raw)) is None:
         original(self, file)
     else:
         write_payloads(file, [payload])
@@ -214,6 +292,7 @@ class _PatchOnnxIr:
         module.__loader__ = module.__spec__.loader = self.loader
         self.loader.exec_module(module)
         _replace(module.TensorProtoTensor, ir_numpy, "numpy")
+        _replace(module.TensorProtoTensor, ir_tobytes, "tobytes")
         _replace(module.TensorProtoTensor, ir_tofile, "tofile")
 
 
@@ -224,6 +303,9 @@ def apply(package: ModuleType) -> None:
     _replace(onnx, save_model, "save_model", "save")
     _replace(onnx.external_data_helper, load_external_data_for_tensor, "load_external_data_for_tensor")
     _replace(onnx.external_data_helper, save_external_data, "save_external_data")
+    _replace(onnx.external_data_helper, convert_model_to_external_data, "convert_model_to_external_data")
+    onnx.convert_model_to_external_data = onnx.external_data_helper.convert_model_to_external_data
     _replace(onnx.numpy_helper, to_array, "to_array")
     _replace(onnx.shape_inference, infer_shapes, "infer_shapes")
+    _replace(onnx.shape_inference, infer_shapes_path, "infer_shapes_path")
     sys.meta_path.insert(0, _PatchOnnxIr())
