@@ -4,7 +4,6 @@ import copy
 import pickle
 from itertools import pairwise
 
-import numpy as np
 import onnx
 import pytest
 from inputs import model_path
@@ -85,9 +84,3 @@ def test_compare(benchmark, library):
     benchmark.group = "compare"
     one, other = rename(loaded(library)), rename(loaded(library))
     assert benchmark(lambda: one == other)
-
-
-@pytest.mark.parametrize("size", [4, 4_000_000])
-def test_from_array(benchmark, library, size):
-    benchmark.group = f"from_array {size}"
-    benchmark(library.numpy_helper.from_array, np.ones(size, np.float32), "w")
