@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fastonnx._bits import pack
 from fastonnx._builders import ATTRIBUTE_FIELDS, make_attribute, make_node, make_tensor_value_info
 from fastonnx._dtypes import DATA_TYPES, DataType
 from fastonnx._messages import (
@@ -22,7 +23,7 @@ from fastonnx._messages import (
     ValueInfoProto,
 )
 from fastonnx._onnx_only import missing
-from fastonnx.numpy_helper import _pack, data_type_of
+from fastonnx.numpy_helper import data_type_of
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -97,7 +98,7 @@ def _raw_bytes(values: object, data_type: DataType) -> bytes:
     if not isinstance(values, np.ndarray):
         raise TypeError(f"Raw values are bytes or a numpy array, not {type(values).__name__}.")
     if data_type.bits < 8:
-        return _pack(values.ravel().view(np.uint8), data_type.bits).tobytes()
+        return pack(values, data_type.bits)
     return values.astype(values.dtype.newbyteorder("<"), copy=False).tobytes()
 
 
@@ -126,7 +127,7 @@ def _entries(values: NDArray[Any], data_type: DataType) -> Any:
     if data_type.field in ("float_data", "double_data"):
         return values.view(np.float32 if data_type.field == "float_data" else np.float64)
     if data_type.bits in (2, 4):
-        values = _pack(values.view(np.uint8), data_type.bits)
+        values = np.frombuffer(pack(values, data_type.bits), np.uint8)
     elif "FLOAT" in data_type.name:
         values = values.view(f"u{values.itemsize}")
     return values.astype(data_type.field.removesuffix("_data"), copy=False)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fastonnx._bits import pack
 from fastonnx._dtypes import DATA_TYPES
 from fastonnx._external.references import FILE_CONSTANT, file_constant_value, is_reference
 from fastonnx._external.resolve import external_payload
@@ -64,17 +65,6 @@ def _other_to_array(value: Any, base_dir: BaseDir, aligned: bool) -> NDArray[Any
     )
 
 
-def _pack(values: NDArray[np.uint8], bits: int) -> NDArray[np.uint8]:
-    """One stream of values, low bits first."""
-    size = (values.size * bits + 7) // 8
-    per_word, word_type = (4, "u4") if bits == 6 else (8 // bits, "u1")
-    words = np.zeros(-(-values.size // per_word), word_type)
-    for place in range(per_word):
-        column = (values[place::per_word] & (1 << bits) - 1).astype(word_type, copy=False)
-        words[: column.size] |= column << place * bits
-    return (words.view(np.uint8).reshape(-1, 4)[:, :3].reshape(-1) if bits == 6 else words.view(np.uint8))[:size]
-
-
 _TYPE_NUMBERS: dict[np.dtype[Any], int] = {}
 
 
@@ -98,7 +88,7 @@ def from_array(array: NDArray[Any] | np.generic, /, name: str | None = None) -> 
         items = array.ravel().tolist()
         tensor.string_data.extend([item.encode() if isinstance(item, str) else item for item in items])
     elif bits < 8:
-        tensor.raw_data = _pack(array.ravel().view(np.uint8), bits).tobytes()
+        tensor.raw_data = pack(array, bits)
     else:
         tensor.raw_data = (array if array.dtype.isnative else array.astype(array.dtype.newbyteorder())).tobytes()
     return tensor

@@ -3,8 +3,9 @@
 cimport numpy as cnp
 from cpython.object cimport PyObject, PyTypeObject
 from cpython.ref cimport Py_INCREF
-from libc.stdint cimport INT64_MAX, int64_t, uint8_t, uint32_t
+from libc.stdint cimport INT64_MAX, int64_t, uint8_t
 
+from fastonnx._bits cimport unpack
 from fastonnx._schema cimport Field, field_named, field_of, is_varint
 from fastonnx._source cimport MIN_HOLE, BufferSource, Payload, Source
 from fastonnx._tree cimport Record, Slot, slots_of
@@ -119,27 +120,6 @@ cdef cnp.ndarray new_array(Layout* layout, const uint8_t* data):
     )
 
 
-cdef void unpack(const uint8_t* packed, uint8_t* out, int64_t count, int bits) noexcept nogil:
-    """One stream of values, low bits first, to a byte each."""
-    cdef int64_t index, done = 0
-    cdef uint32_t word
-    if bits == 4:
-        for index in range(count // 2):
-            out[2 * index], out[2 * index + 1] = packed[index] & 15, packed[index] >> 4
-        done = count // 2 * 2
-    elif bits == 2:
-        for index in range(count // 4):
-            word = packed[index]
-            out[4 * index], out[4 * index + 1] = word & 3, word >> 2 & 3
-            out[4 * index + 2], out[4 * index + 3] = word >> 4 & 3, word >> 6
-        done = count // 4 * 4
-    for index in range(done, count):
-        word = packed[index * bits // 8]
-        if index * bits % 8 + bits > 8:
-            word |= packed[index * bits // 8 + 1] << 8
-        out[index] = word >> (index * bits % 8) & ((1 << bits) - 1)
-
-
 cdef cnp.ndarray from_bytes(Layout* layout, Source source, int64_t start, int64_t end):
     cdef cnp.ndarray array
     if end == start:
@@ -161,13 +141,21 @@ cdef cnp.ndarray from_range(Layout* layout, Source source, int64_t start, int64_
     return from_bytes(layout, source, start, end)
 
 
+cdef str text_of(bytes value):
+    cdef const char* data = value
+    cdef Py_ssize_t size = len(value)
+    while size and data[size - 1] == 0:  # onnx drops these too
+        size -= 1
+    return data[:size].decode()
+
+
 cdef cnp.ndarray from_strings(Record tensor, Layout* layout):
     cdef Vector values = child_vector(tensor, layout.type.field)
     if length(values) != layout.count:
         raise mismatch(tensor, <str>layout.type.field.name, "entries", layout.count, length(values))
     cdef cnp.ndarray array = new_array(layout, NULL)
     try:
-        array.reshape(-1)[:] = [(<bytes>value).decode().rstrip("\0") for value in values]  # onnx drops NULs too
+        array.reshape(-1)[:] = [text_of(value) for value in values]
     except UnicodeDecodeError as error:
         raise failure(tensor, "holds a string that is not UTF-8; read its string_data instead") from error
     return array
