@@ -5,12 +5,15 @@ import json
 from collections import defaultdict
 from pathlib import Path
 
+PEERS = ("onnx-ir", "onnxruntime", "ztensor", "safetensors", "onnx")
 CHARTED = {
     "open kokoro": "Open Kokoro (325 MB)",
     "open external": "Open 1 GB of external data",
     "arrays kokoro": "Kokoro's weights as arrays",
     "arrays varints": "Decode 24 million varints",
     "walk nodes": "Walk 100,000 nodes",
+    "check_model kokoro-int8": "Validate quantized Kokoro",
+    "edit and save kokoro, one file": "Load, edit and save Kokoro",
     "build by_helper": "Build 100,000 nodes",
 }
 
@@ -31,7 +34,7 @@ def comparisons(groups):
         peers = [(seconds, test) for test, seconds in times.items() if "fastonnx" not in test]
         if ours and peers:
             seconds, test = min(peers)
-            peer = next((name for name in ("onnx-ir", "ztensor", "safetensors", "onnx") if name in test), test)
+            peer = next((name for name in PEERS if name in test), test.rpartition("-")[2])
             yield group, max(ours), peer, seconds
 
 
@@ -39,7 +42,7 @@ def draw(rows, path):
     import matplotlib.pyplot as plt
 
     plt.rcParams["svg.fonttype"] = "none"
-    figure, axes = plt.subplots(figsize=(8, 3), layout="constrained")
+    figure, axes = plt.subplots(figsize=(8, 3.4), layout="constrained")
     rows = [row for group in reversed(CHARTED) for row in rows if row[0] == group]
     ratios = [theirs / ours for _, ours, _, theirs in rows]
     bars = axes.barh([CHARTED[row[0]] for row in rows], [ratio - 1 for ratio in ratios], left=1, color="#2b6cb0")
@@ -58,6 +61,8 @@ if __name__ == "__main__":
     rows = list(comparisons(best_times(options.results)))
     print("| Job | fastonnx, ms | Fastest peer | Its ms | Times faster |\n|---|--:|---|--:|--:|")
     for group, ours, peer, theirs in rows:
-        print(f"| {group} | {ours * 1e3:,.3f} | {peer} | {theirs * 1e3:,.3f} | {theirs / ours:,.1f} |")
+        print(
+            f"| {group} | {ours * 1e3:,.3f} | {peer} | {theirs * 1e3:,.3f} | {theirs / ours:,.{2 if theirs < ours else 1}f} |"
+        )
     if options.chart:
         draw(rows, options.chart)

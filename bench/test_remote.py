@@ -29,9 +29,10 @@ def imported_fsspec(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    ("link", "read"), [("100 MB/s, 50 ms", download), ("100 MB/s, 50 ms", fastonnx.load), ("20 MB/s", fastonnx.load)]
+    ("link", "reader"), [("100 MB/s, 50 ms", "download"), ("100 MB/s, 50 ms", "fastonnx"), ("20 MB/s", "fastonnx")]
 )
-def test_open(benchmark, request, model, link, read):
+def test_open(benchmark, request, model, link, reader):
+    read = download if reader == "download" else fastonnx.load
     benchmark.group = f"{link}: {request.node.callspec.params['model']}"
     with Server(model.parent, **LINKS[link]) as server:
         benchmark.pedantic(read, [f"{server.url}/model.onnx"], rounds=1)

@@ -16,12 +16,13 @@ def discard(pipe):
         pass
 
 
-READERS = {
-    "discard": discard,
-    "stream": lambda pipe: collections.deque(fastonnx.stream(pipe), 0),
-    "stream skip_payloads": lambda pipe: collections.deque(fastonnx.stream(pipe, skip_payloads=True), 0),
-    "fastonnx.load": fastonnx.load,
-    "onnx.load": lambda pipe: onnx.load_from_string(pipe.read()),
+JOBS = {
+    "stream": {"fastonnx": lambda pipe: collections.deque(fastonnx.stream(pipe), 0), "discard": discard},
+    "skip_payloads": {
+        "fastonnx": lambda pipe: collections.deque(fastonnx.stream(pipe, skip_payloads=True), 0),
+        "discard": discard,
+    },
+    "load": {"fastonnx": fastonnx.load, "onnx": lambda pipe: onnx.load_from_string(pipe.read())},
 }
 
 
@@ -30,11 +31,11 @@ def model(request, tmp_path_factory):
     yield from written(request.param, tmp_path_factory)
 
 
-@pytest.mark.parametrize("reader", READERS)
-def test_pipe(benchmark, request, model, reader):
+@pytest.mark.parametrize(("job", "reader"), [(job, reader) for job in JOBS for reader in JOBS[job]])
+def test_pipe(benchmark, request, model, job, reader):
     def read():
         with subprocess.Popen(["cat", model], stdout=subprocess.PIPE) as process:
-            READERS[reader](process.stdout)
+            JOBS[job][reader](process.stdout)
 
-    benchmark.group = f"pipe: {request.node.callspec.params['model']}"
+    benchmark.group = f"pipe {job}: {request.node.callspec.params['model']}"
     benchmark.pedantic(read, rounds=3)

@@ -56,7 +56,7 @@ class Layout:
         reference = payload.reference
         return (
             reference is not None
-            and os.path.normpath(reference.location) == os.path.normpath(location)
+            and (reference.location == location or os.path.normpath(reference.location) == os.path.normpath(location))
             and self._destination.holds(reference.location, payload.source)
         )
 
@@ -140,16 +140,13 @@ class Layout:
     def keep(self, original: ModelProto, min_size: int) -> None:
         """Put each tensor where `original`, the model as it is in its file, has it. New large ones go out too."""
         loaded = [tensor for tensor in external_tensors(original) if not is_file_constant(tensor)]
-        groups: dict[str, list[Member]] = {location: [] for tensor in loaded if (location := location_of(tensor))}
+        located = [(tensor, location) for tensor in loaded if (location := location_of(tensor))]
+        groups: dict[str, list[Member]] = {location: [] for _, location in located}
         if not groups:
             return
         inline = {_identity(tensor) for tensor in original._find(TensorProto) if not is_reference(tensor)}
         # Names need not be unique, and then only the place tells tensors apart.
-        homes = {
-            tensor._path if _identity(tensor) in inline else _identity(tensor): location
-            for tensor in loaded
-            if (location := location_of(tensor))
-        }
+        homes = {tensor._path if _identity(tensor) in inline else _identity(tensor): home for tensor, home in located}
         placed = set()
         for tensor in self._model._find(TensorProto):
             if is_reference(tensor):
