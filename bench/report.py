@@ -61,8 +61,7 @@ if __name__ == "__main__":
     rows = list(comparisons(best_times(options.results)))
     print("| Job | fastonnx, ms | Fastest peer | Its ms | Times faster |\n|---|--:|---|--:|--:|")
     for group, ours, peer, theirs in rows:
-        print(
-            f"| {group} | {ours * 1e3:,.3f} | {peer} | {theirs * 1e3:,.3f} | {theirs / ours:,.{2 if theirs < ours else 1}f} |"
-        )
+        ratio = f"{theirs / ours:,.1f}" if theirs >= ours else f"{theirs / ours:.2f}"
+        print(f"| {group} | {ours * 1e3:,.3f} | {peer} | {theirs * 1e3:,.3f} | {ratio} |")
     if options.chart:
         draw(rows, options.chart)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import os
+import sys
 import weakref
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import contextmanager
@@ -17,11 +18,12 @@ _inherited: list[Any] = []
 # A forked child must never finalise its parent's file systems: they would close the connections that the parent
 # still uses. fsspec's own hook drops its references to them, so ours are taken before the fork.
 _forking: list[Any] = []
-os.register_at_fork(
-    before=lambda: _forking.extend(_file_systems.values()),
-    after_in_parent=_forking.clear,
-    after_in_child=lambda: _inherited.extend(_forking),
-)
+if sys.platform != "win32":
+    os.register_at_fork(
+        before=lambda: _forking.extend(_file_systems.values()),
+        after_in_parent=_forking.clear,
+        after_in_child=lambda: _inherited.extend(_forking),
+    )
 
 
 def sheltered(fs: Any) -> Any:
