@@ -12,7 +12,8 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 from processes import in_subprocess
 from saving import INPUT, network, ours, run
-from weight_models import constant, declared, external, floats, holding, model_of, saved
+from server import Server
+from weight_models import constant, declared, external, floats, holding, model_of, saved, sparse
 
 import fastonnx
 from fastonnx.numpy_helper import to_array
@@ -114,6 +115,11 @@ def test_to_ir_keeps_every_type_and_every_place():
     assert converted.graph.node[0].attribute[0].tensors == [tensor, tensor]
 
 
+def test_to_ir_does_not_drop_a_sparse_initializer():
+    with pytest.raises(fastonnx.TensorError, match="sparse tensor 'diagonal'"):
+        fastonnx.to_ir(model_of(sparse_initializer=[sparse("diagonal", np.eye(3))]))
+
+
 def test_to_ir_needs_no_data_file_until_it_is_read(tmp_path):
     model = stored(tmp_path, "references")
     (tmp_path / "data").unlink()
@@ -157,9 +163,59 @@ def test_session_from_the_hugging_face_cache(minilm):
     np.testing.assert_array_equal(session.run(None, feed)[0], theirs.run(None, feed)[0])
 
 
-def test_session_past_two_gibibytes(tmp_path):
-    session = fastonnx.to_onnxruntime(past_two_gibibytes(tmp_path))
-    assert set(session.run(None, {"row": np.array(-1)})[0]) == {6}
+def test_past_two_gibibytes(tmp_path):
+    model = past_two_gibibytes(tmp_path)
+    assert set(fastonnx.to_onnxruntime(model).run(None, {"row": np.array(-1)})[0]) == {6}
+    assert set(fastonnx.to_ir(model).graph.initializers["table2"].const_value.numpy()[-1]) == {3}
+
+
+def test_session_with_large_weights_in_a_subgraph():
+    model = network()
+    branch = model.graph.node[-1].attribute[1].g
+    branch.initializer.append(numpy_helper.from_array(np.zeros(5 << 20, np.float32), "large"))
+    assert output(fastonnx.to_onnxruntime(model)) == run(network())
+
+
+@pytest.mark.parametrize("kind", ["inline", "external"])
+def test_bridges_from_a_url(tmp_path, kind):
+    path = saved(network(), tmp_path / "model.onnx", **(EXTERNAL if kind == "external" else {}))
+    with Server(tmp_path) as server:
+        url = f"{server.url}/model.onnx"
+        assert fastonnx.to_onnx(fastonnx.load(url)) == onnx.load(path)
+        assert run(onnx_ir.to_proto(fastonnx.to_ir(url))) == run(network())
+        assert output(fastonnx.to_onnxruntime(url)) == run(network())
+
+
+def test_neighbouring_remote_weights_share_a_request(tmp_path):
+    arrays = {f"w{index}": floats(1001, seed=index) for index in range(50)}
+    model = holding(**arrays)
+    model.graph.output.extend(declared(name, [1001]) for name in arrays)
+    path = saved(model, tmp_path / "model.onnx", **EXTERNAL)
+    with Server(tmp_path) as server:
+        remote = fastonnx.load(f"{server.url}/model.onnx")
+        server.reset()
+        assert fastonnx.to_onnx(remote) == onnx.load(path)
+        outputs = fastonnx.to_onnxruntime(remote).run(None, {})
+        assert len(server.requests) <= 2
+    gc.collect()
+    np.testing.assert_array_equal(outputs, list(arrays.values()))
+
+
+@pytest.mark.parametrize("load_external_data", [True, False])
+def test_file_constants_become_constants(tmp_path, load_external_data):
+    arrays = {"first": floats(1024), "second": floats(1024, seed=1)}
+    (tmp_path / "data").write_bytes(b"".join(array.tobytes() for array in arrays.values()))
+    nodes = [
+        helper.make_node("FileConstant", [], [name], dtype=1, value=external("", array, "data", page))
+        for page, (name, array) in enumerate(arrays.items())
+    ]
+    path = saved(model_of(nodes, outputs=[declared(name, [1024]) for name in arrays]), tmp_path / "model.onnx")
+    model, expected = fastonnx.load(path, load_external_data=load_external_data), list(arrays.values())
+    np.testing.assert_array_equal(fastonnx.to_onnxruntime(model).run(None, {}), expected)
+    graph = fastonnx.to_ir(model).graph
+    assert [(node.op_type, *node.attributes) for node in graph] == [("Constant", "value")] * 2
+    np.testing.assert_array_equal([node.attributes["value"].value.numpy() for node in graph], expected)
+    assert model.graph.node[0].op_type == "FileConstant"
 
 
 def outlive_the_files(folder, kind):
@@ -219,7 +275,9 @@ def test_options_with_providers_get_files_that_go_with_the_session(tmp_path, mon
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     options = one_thread()
     options.add_provider_for_devices(onnxruntime.get_ep_devices()[:1], {})
-    session = fastonnx.to_onnxruntime(network(), sess_options=options)
+    model = network()
+    model.graph.initializer.append(numpy_helper.from_array(np.zeros(5 << 20, np.float32), "large"))
+    session = fastonnx.to_onnxruntime(model, sess_options=options)
     assert output(session) == run(network())
     assert os.listdir(tmp_path)
     del session

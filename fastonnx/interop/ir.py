@@ -14,7 +14,8 @@ from fastonnx._external.references import is_file_constant
 from fastonnx._external.resolve import attach, external_payload, external_tensors
 from fastonnx._extras import require
 from fastonnx._load import File, as_model
-from fastonnx._messages import ModelProto, TensorProto
+from fastonnx._messages import ModelProto, SparseTensorProto, TensorProto
+from fastonnx._skeleton import attach_data
 from fastonnx._tensors import raw_byte_count
 from fastonnx.errors import TensorError
 from fastonnx.interop.protobuf import to_onnx
@@ -24,10 +25,10 @@ if TYPE_CHECKING:
     import onnx_ir
 
 
-def _description(ir: Any, tensor: Any) -> dict[str, Any]:
+def _description(tensor: Any) -> dict[str, Any]:
     return {
         "dtype": tensor.dtype,
-        "shape": ir.Shape(tensor.shape, frozen=True),
+        "shape": tensor.shape,
         "name": tensor.name or None,
         "doc_string": tensor.doc_string or None,
         "metadata_props": tensor.metadata_props or None,
@@ -52,10 +53,11 @@ class _Converter:
 
     def __init__(self, ir: Any, model: ModelProto) -> None:
         self.ir = ir
-        # onnx-ir would open these files by its own rules, so it is not shown that they are references.
-        self.references = {id(tensor): tensor for tensor in external_tensors(model) if not is_file_constant(tensor)}
-        self.originals = {key: copy.copy(tensor) for key, tensor in self.references.items()}
-        for tensor in self.references.values():
+        attach_data([tensor for tensor in external_tensors(model) if is_file_constant(tensor)])
+        # onnx-ir would open the files by its own rules, so it is not shown that these are references.
+        # Each is held beside its original, which keeps its id its own.
+        self.references = {id(tensor): (tensor, copy.copy(tensor)) for tensor in external_tensors(model)}
+        for tensor, _ in self.references.values():
             tensor.ClearField("data_location")
 
     def tensor(self, tensor: Any) -> Any:
@@ -64,9 +66,9 @@ class _Converter:
             return tensor
         proto = tensor.raw
         if proto.data_type in DATA_TYPES:
-            description, payload = _description(ir, tensor), proto._payload("raw_data")
-            if id(proto) in self.originals:
-                read = functools.partial(_view_of_file, ir, self.originals[id(proto)], description)
+            description, payload = _description(tensor), proto._payload("raw_data")
+            if id(proto) in self.references:
+                read = functools.partial(_view_of_file, ir, self.references[id(proto)][1], description)
                 return ir.LazyTensor(read, cache=True, **description)
             if (payload.source if payload is not None else proto._source).partial:
                 return ir.LazyTensor(functools.partial(_view, ir, proto, description), cache=True, **description)
@@ -102,6 +104,13 @@ def to_ir(model: ModelProto | File, **load_options: Any) -> onnx_ir.Model:
     """An `onnx_ir.Model` whose tensors are read-only views. Data that is not loaded yet is read on first use."""
     ir = require("onnx_ir", "ir", "to_ir")
     snapshot = copy.copy(as_model(model, **load_options))
+    if sparse := snapshot._find(SparseTensorProto):  # onnx-ir would drop a sparse initializer without a word
+        name = sparse[0].values.name
+        raise TensorError(
+            f"onnx-ir cannot hold the sparse tensor {name!r}; replace it with a dense one, which to_array gives.",
+            path=sparse[0]._path,
+            names=(name,),
+        )
     converter = _Converter(ir, snapshot)
     converted: onnx_ir.Model = ir.serde.deserialize_model(snapshot)
     converter.graph(converted.graph)

@@ -13,9 +13,8 @@ import weakref
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from importlib.machinery import ModuleSpec
-from io import BufferedReader
 from types import ModuleType, SimpleNamespace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -30,12 +29,12 @@ from fastonnx._skeleton import MIN_SIZE, StandIn
 from fastonnx._source import Payload
 from fastonnx._tensors import read_array
 from fastonnx.errors import DecodeError, TensorError
+from fastonnx.interop import copies
 
 Function = Callable[..., Any]
-T = TypeVar("T")
 
 onnx: Any = None  # set by apply()
-_LARGE = 1 << 18  # below this, a copy costs less than the work of avoiding it
+_MIN_MODEL_SIZE = 1 << 20  # a smaller one is quicker to serialize than to make a skeleton of
 _WHOLE_BYTES = frozenset(number for number, data_type in DATA_TYPES.items() if data_type.bits >= 8)
 _data_files: weakref.WeakValueDictionary[tuple[int, int], FileSource] = weakref.WeakValueDictionary()
 
@@ -46,17 +45,6 @@ def _is_binary(format: str | None, f: Any) -> bool:
 
 def _raw_payload(tensor: Any) -> Payload | None:
     return tensor._payload("raw_data") if type(tensor) is TensorProto else None
-
-
-def _read_from_file(payload: Payload, read: Callable[[BufferedReader], T]) -> T | None:
-    """Copy a large mapped payload without making its pages resident beside the copy. None if that cannot be done."""
-    descriptor = payload.source.reopen() if payload.size >= _LARGE and payload.source.shared else None
-    if descriptor is None:
-        return None
-    with open(descriptor, "rb") as file:
-        file.seek(payload.offset)
-        result = read(file)
-        return result if payload.source.matches(descriptor) else None
 
 
 def _read_model(file: Any) -> ModelProto:
@@ -194,8 +182,7 @@ def _raw_array(tensor: Any, base_dir: str | None = None) -> Any:
     if view.flags.aligned:
         return view
     array = np.empty(view.shape, view.dtype)
-    if _read_from_file(payload, lambda file: file.readinto(array.reshape(-1).view(np.uint8).data)) is None:
-        array[...] = view
+    copies.copy_into(payload, array.reshape(-1).view(np.uint8).data)
     array.flags.writeable = False
     return array
 
@@ -216,7 +203,7 @@ def _infers_in_python(model: ModelProto) -> bool:
 
 
 def _is_worth_a_skeleton(model: Any) -> bool:
-    return type(model) is ModelProto and model.ByteSize() >= _LARGE and not _infers_in_python(model)
+    return type(model) is ModelProto and model.ByteSize() >= _MIN_MODEL_SIZE and not _infers_in_python(model)
 
 
 def infer_shapes(original: Function, model: Any, *arguments: Any, **options: Any) -> Any:
@@ -251,7 +238,7 @@ def _ir_payload(tensor: Any) -> Payload | None:
 
 def ir_tobytes(original: Function, self: Any) -> Any:
     payload = _ir_payload(self.raw)
-    return (payload and _read_from_file(payload, lambda file: file.read(payload.size))) or original(self)
+    return original(self) if payload is None else copies.to_bytes(payload)
 
 
 def ir_tofile(original: Function, self: Any, file: Any) -> None:

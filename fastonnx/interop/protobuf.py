@@ -10,7 +10,9 @@ from typing import Any
 from fastonnx._extras import require
 from fastonnx._message import Message
 from fastonnx._messages import TensorProto
+from fastonnx._raw import MAX_MESSAGE_SIZE
 from fastonnx._walk import as_message
+from fastonnx.interop.copies import download, to_bytes
 
 _MIN_SEPARATE_SIZE = 1 << 20
 
@@ -21,25 +23,33 @@ def _at(root: Any, path: str) -> Any:
     return root
 
 
+def _merge(message: Message, target: Any) -> None:
+    """A message that is one range of its source is parsed where it lies."""
+    pieces = message._pieces()
+    if len(pieces) == 1 and pieces[0].size <= MAX_MESSAGE_SIZE:
+        target.MergeFromString(memoryview(pieces[0]))
+        pieces[0].source.verify()
+    elif type(message) is TensorProto:
+        if payload := message._payload("raw_data"):
+            target.raw_data = to_bytes(payload)
+            message = copy.copy(message)
+            message.ClearField("raw_data")
+        target.MergeFromString(message.SerializeToString())
+    else:
+        rest, weights = copy.copy(message), []
+        download(rest)
+        for tensor in rest._find(TensorProto, min_size=_MIN_SEPARATE_SIZE):
+            weights.append((tensor._path, copy.copy(tensor)))
+            tensor.Clear()
+        target.MergeFromString(rest.SerializeToString())
+        for path, tensor in weights:
+            _merge(tensor, _at(target, path))
+
+
 def convert(message: Message, cls: Any) -> Any:
     """A message as one of protobuf's class `cls`. Weights cross one at a time, so their sum may pass 2 GiB."""
-    pieces = message._pieces()
-    if len(pieces) == 1 and pieces[0].size < 2**31:
-        converted = cls.FromString(memoryview(pieces[0]))
-        pieces[0].source.verify()
-        return converted
-    rest, weights = copy.copy(message), []
-    for tensor in rest._find(TensorProto, min_size=_MIN_SEPARATE_SIZE):
-        weights.append((tensor._path, copy.copy(tensor)))
-        tensor.Clear()
-    converted = cls.FromString(rest.SerializeToString())
-    for path, tensor in weights:
-        target, payload = _at(converted, path), tensor._payload("raw_data")
-        if payload is not None:
-            target.raw_data = tensor.raw_data
-            payload.source.verify()
-            tensor.ClearField("raw_data")
-        target.MergeFromString(tensor.SerializeToString())
+    converted = cls()
+    _merge(message, converted)
     return converted
 
 

@@ -6,19 +6,21 @@ a running session, and nothing of ours would protect it.
 
 from __future__ import annotations
 
+import copy
 import os
 import shutil
 import tempfile
 import weakref
-from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fastonnx import _skeleton
+from fastonnx._external.resolve import external_tensors
 from fastonnx._extras import require
 from fastonnx._load import File, as_model
 from fastonnx._messages import ModelProto, NodeProto
 from fastonnx._raw import MAX_MESSAGE_SIZE
+from fastonnx.interop.copies import download
 
 if TYPE_CHECKING:
     from onnxruntime import InferenceSession  # type: ignore[import-untyped]
@@ -26,6 +28,7 @@ if TYPE_CHECKING:
 _BORROW = "session.use_external_initializer_file_buffers_directly"
 _FOLDER = "session.model_external_initializers_file_folder_path"
 _BUILT_IN_DOMAINS = {"", "ai.onnx", "ai.onnx.ml", "com.microsoft", "com.microsoft.nchwc"}
+_MAX_SERIALIZED = 16 << 20  # more weights than this that cannot be lent go to temporary files
 _LOAD_OPTIONS = ("mmap", "data_dir", "offset_unit", "storage_options")
 
 
@@ -62,19 +65,13 @@ def _own_options(onnxruntime: Any, options: Any, model: ModelProto) -> Any:
     return own
 
 
-def _session_on_files(start: Callable[[str], Any], skeleton: ModelProto, buffers: dict[str, memoryview]) -> Any:
-    """The files are its own, and last as long as it does: `set_providers` reads them again."""
-    folder = tempfile.mkdtemp(prefix="fastonnx-")
-    try:
-        Path(folder, "model.onnx").write_bytes(_skeleton.serialize(skeleton))
-        for location, buffer in buffers.items():
+def _write_files(skeleton: ModelProto, folder: str) -> Path:
+    for nested in False, True:
+        for location, buffer in _skeleton.lend(skeleton, nested=nested).items():
             Path(folder, location).write_bytes(buffer)
-        session = start(folder)
-    except BaseException:
-        shutil.rmtree(folder)
-        raise
-    weakref.finalize(session, _remove_folder, folder, os.getpid())
-    return session
+    path = Path(folder, "model.onnx")
+    path.write_bytes(_skeleton.serialize(skeleton))
+    return path
 
 
 def _remove_folder(folder: str, owner: int) -> None:
@@ -92,25 +89,28 @@ def to_onnxruntime(model: ModelProto | File, **session_arguments: Any) -> Infere
     onnxruntime = require("onnxruntime", "onnxruntime", "to_onnxruntime")
     load_options = {name: session_arguments.pop(name) for name in _LOAD_OPTIONS if name in session_arguments}
     given = session_arguments.pop("sess_options", None)
-    skeleton = _skeleton.with_data(as_model(model, **load_options), _data_folder(given))
+    skeleton = copy.copy(as_model(model, **load_options))
+    _skeleton.attach_data(external_tensors(skeleton), _data_folder(given))  # by our rule on paths, not by its own
+    download(skeleton)
     own = _own_options(onnxruntime, given, skeleton)
     lent = {} if own is None else _skeleton.lend(skeleton, nested=False)  # it borrows for the main graph only
     if lent:
         own.add_external_initializers_from_files_in_memory(list(lent), list(lent.values()), [*map(len, lent.values())])
         own.add_session_config_entry(_BORROW, "1")
-    copied = {}
+    options = own or given
     # An optimized model that is saved would go on naming the temporary files.
-    if not (own or given).optimized_model_filepath or skeleton.ByteSize() > MAX_MESSAGE_SIZE:
-        copied = _skeleton.lend(skeleton, nested=False) | _skeleton.lend(skeleton, nested=True)
-
-    def start(folder: str) -> Any:
-        if own is not None and _data_folder(own):
-            own.add_session_config_entry(_FOLDER, folder)
-        return onnxruntime.InferenceSession(os.path.join(folder, "model.onnx"), own or given, **session_arguments)
-
-    if copied:
-        session = _session_on_files(start, skeleton, copied)
+    if skeleton.ByteSize() <= (MAX_MESSAGE_SIZE if options.optimized_model_filepath else _MAX_SERIALIZED):
+        session = onnxruntime.InferenceSession(skeleton.SerializeToString(), options, **session_arguments)
     else:
-        session = onnxruntime.InferenceSession(_skeleton.serialize(skeleton), own or given, **session_arguments)
+        folder = tempfile.mkdtemp(prefix="fastonnx-")
+        try:
+            path = _write_files(skeleton, folder)
+            if own is not None and _data_folder(own):
+                own.add_session_config_entry(_FOLDER, folder)
+            session = onnxruntime.InferenceSession(path, options, **session_arguments)
+        except BaseException:
+            shutil.rmtree(folder)
+            raise
+        weakref.finalize(session, _remove_folder, folder, os.getpid())  # set_providers reads the files again
     session._borrowed = lent, given  # onnxruntime holds bare pointers into both
     return session

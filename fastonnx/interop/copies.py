@@ -1,0 +1,59 @@
+"""Copies of payloads, for libraries that must own their bytes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from io import BufferedReader, BytesIO
+from typing import TypeVar
+
+from fastonnx._message import Message
+from fastonnx._messages import TensorProto
+from fastonnx._save.transfer import write_payloads
+from fastonnx._source import Payload
+
+T = TypeVar("T")
+
+_MIN_READ = 1 << 18
+_ALIGNMENT = 64
+
+
+def _from_file(payload: Payload, read: Callable[[BufferedReader], T]) -> T | None:
+    """A large payload is read from its file, so that the mapping's pages do not become resident beside the copy."""
+    descriptor = payload.source.reopen() if payload.size >= _MIN_READ and payload.source.shared else None
+    if descriptor is None:
+        return None
+    with open(descriptor, "rb") as file:
+        file.seek(payload.offset)
+        result = read(file)
+        return result if payload.source.matches(descriptor) else None
+
+
+def to_bytes(payload: Payload) -> bytes:
+    data = _from_file(payload, lambda file: file.read(payload.size))
+    if data is None:
+        data = bytes(payload)
+        payload.source.verify()
+    return data
+
+
+def copy_into(payload: Payload, target: memoryview) -> None:
+    if _from_file(payload, lambda file: file.readinto(target)) is None:
+        target[:] = memoryview(payload)
+        payload.source.verify()
+
+
+def download(message: Message) -> None:
+    """Fetch the raw data that is still remote, with one request for each run of neighbours instead of each tensor."""
+    if not any(piece.source.partial for piece in message._pieces()):
+        return
+    payloads = ((tensor, tensor._payload("raw_data")) for tensor in message._find(TensorProto))
+    remote = [(tensor, payload) for tensor, payload in payloads if payload and payload.source.partial]
+    remote.sort(key=lambda pair: (id(pair[1].source), pair[1].offset))
+    pieces, buffer = [], BytesIO()
+    for _, payload in remote:
+        pieces += [payload, Payload.of(bytes(-payload.size % _ALIGNMENT))]
+    write_payloads(buffer, pieces)
+    source, offset = Payload.of(buffer.getvalue()).source, 0
+    for tensor, payload in remote:
+        tensor._set_payload("raw_data", Payload(source, offset, payload.size))
+        offset += payload.size + -payload.size % _ALIGNMENT
