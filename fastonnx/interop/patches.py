@@ -215,15 +215,20 @@ def infer_shapes(original: Function, model: Any, *arguments: Any, **options: Any
 
 def infer_shapes_path(original: Function, model_path: Any, output_path: Any = "", *flags: Any, **options: Any) -> None:
     model = None
-    with suppress(OSError, TypeError, ValueError, DecodeError):
-        if os.path.isfile(os.fspath(model_path)):  # a pipe can be read only once
-            target = os.fspath(output_path) or model_path
-            with open(model_path, "rb") as file:
+    if isinstance(model_path, str | os.PathLike) and isinstance(output_path, str | os.PathLike):
+        target = os.fspath(output_path) or model_path
+        if os.path.isfile(model_path):  # a pipe can be read only once
+            with suppress(OSError, DecodeError), open(model_path, "rb") as file:
                 model = _read_model(file)
     if _is_worth_a_skeleton(model):
         inferred = onnx.shape_inference.infer_shapes(model, *flags, **options)
-        with suppress(OSError), open(target, "wb") as output:
-            return write_payloads(output, inferred._pieces())
+        try:
+            output = open(target, "wb")  # noqa: SIM115
+        except OSError:
+            pass
+        else:
+            with output:
+                return write_payloads(output, inferred._pieces())
     original(model_path, output_path, *flags, **options)
 
 
