@@ -12,6 +12,7 @@ from fastonnx._messages import SparseTensorProto
 from fastonnx.errors import TensorError
 
 MAX_DENSE_BYTES = 1 << 34  # the size comes from a few bytes of the file, so it needs a limit
+MAX_DENSE_STRING_BYTES = 1 << 27  # zeros cost nothing until they are written to, but empty strings do
 MAX_RANK = 64
 
 
@@ -29,9 +30,10 @@ def densify(sparse: SparseTensorProto, values: NDArray[Any], indices: NDArray[An
     if min(shape, default=0) < 0:
         raise failure(f"has a negative dimension in its shape {list(shape)}", 0, min(shape))
     size = math.prod(max(dim, 1) for dim in shape) * values.itemsize
-    if size > MAX_DENSE_BYTES:
-        problem = f"would take {size:,} bytes as a dense array, over the limit of {MAX_DENSE_BYTES:,}"
-        raise failure(f"{problem}; read its values and indices instead", MAX_DENSE_BYTES, size)
+    limit = MAX_DENSE_STRING_BYTES if values.dtype == object else MAX_DENSE_BYTES
+    if size > limit:
+        problem = f"would take {size:,} bytes as a dense array, over the limit of {limit:,}"
+        raise failure(f"{problem}; read its values and indices instead", limit, size)
     count = values.size
     if values.ndim != 1 or indices.dtype.kind not in "iu" or indices.shape not in ((count,), (count, len(shape))):
         problem = f"has values of shape {list(values.shape)} and {indices.dtype} indices of shape {list(indices.shape)}"

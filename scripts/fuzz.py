@@ -9,6 +9,7 @@ import os
 import random
 import sys
 import tempfile
+import warnings
 from pathlib import Path
 
 import atheris
@@ -32,7 +33,17 @@ def mutate(data: bytes, max_size: int, seed: int) -> bytes:
     return mutated if len(mutated) <= max_size else atheris.Mutate(data, max_size)
 
 
+def preload_mutator() -> None:
+    """A preloaded libFuzzer looks for a custom mutator only as the process starts, so start again with it."""
+    library, preloaded = str(next(Path(atheris.__file__).parent.glob("custom_mutator*.so"))), os.environ["LD_PRELOAD"]
+    if library not in preloaded:
+        os.execve(sys.executable, sys.orig_argv, os.environ | {"LD_PRELOAD": f"{preloaded} {library}"})
+    del os.environ["LD_PRELOAD"]  # the symbolizer is not a Python program
+
+
 def main(arguments: list[str]) -> None:
+    preload_mutator()
+    warnings.simplefilter("ignore", UserWarning)  # of opsets that are too new
     corpus = OUTPUT / "corpus"
     corpus.mkdir(parents=True, exist_ok=True)
     for number, seed in enumerate(mutations.seeds()):

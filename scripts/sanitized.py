@@ -16,13 +16,15 @@ import atheris
 ROOT = Path(__file__).resolve().parent.parent
 BUILD = ROOT / "build" / "sanitized"
 FLAGS = "-O1 -gline-tables-only -fno-omit-frame-pointer -fsanitize=address,undefined,fuzzer-no-link"
-FATAL = "-fno-sanitize-recover=all -fno-sanitize=function"  # CPython casts its function pointers
+# CPython casts its function pointers, and Cython adds zero to null ones.
+FATAL = "-fno-sanitize-recover=all -fno-sanitize=function,pointer-overflow"
 
 
 def build() -> None:
     compiler = os.environ.get("CLANG", "clang")
     settings = {"CC": compiler, "LDSHARED": f"{compiler} -shared", "CFLAGS": f"{FLAGS} {FATAL}"}
-    command = [sys.executable, "setup.py", "-q", "build", f"--build-base={BUILD}", f"--build-lib={BUILD / 'lib'}"]
+    command = [sys.executable, "setup.py", "-q", "build", f"--parallel={os.cpu_count()}"]
+    command += [f"--build-base={BUILD}", f"--build-lib={BUILD / 'lib'}"]
     subprocess.run(command, cwd=ROOT, env=os.environ | settings, check=True)
 
 

@@ -88,7 +88,7 @@ def expected_array(tensor):
     """What onnx reads, or None where it reads nothing."""
     if tensor.data_location or tensor.external_data:
         return None
-    with suppress(ProtobufError, ValueError, TypeError), warnings.catch_warnings(action="ignore"):
+    with suppress(ProtobufError, ValueError, TypeError, KeyError), warnings.catch_warnings(action="ignore"):
         return onnx.numpy_helper.to_array(onnx.TensorProto.FromString(tensor.SerializeToString()))
 
 
@@ -105,11 +105,11 @@ def restreamed(data, step, **options):
 
 def check_stream(rng, data, theirs):
     step = rng.choice([1 + len(data) // 50, 1000, 1 << 20])
-    with suppress(fastonnx.DecodeError, fastonnx.TensorError):
-        read_everything(restreamed(data, step, skip_payloads=True))
     try:
+        with suppress(fastonnx.DecodeError, fastonnx.TensorError):
+            read_everything(restreamed(data, step, skip_payloads=True))
         ours = decoded(lambda: restreamed(data, step))
-    except ValueError:  # a field that is not UTF-8 is yielded as bytes, which cannot be assigned
+    except UnicodeDecodeError:  # a field that is not UTF-8 is yielded as bytes, which cannot be assigned
         return
     assert (ours is None) == (theirs is None)
     if ours is not None:
@@ -125,12 +125,13 @@ def edit_both(rng, ours, theirs):
     while (pairs := list(zip(children(ours), children(theirs), strict=True))) and rng.random() < 0.7:
         ours, theirs = rng.choice(pairs)
     field = rng.choice(theirs.DESCRIPTOR.fields)
-    choice, index = rng.randrange(5), rng.randrange(1000)
+    choice, index, is_small = rng.randrange(5), rng.randrange(1000), theirs.ByteSize() < 4096
     for message in (ours, theirs):
-        value = getattr(message, field.name)
-        if choice == 0:
+        if choice == 0:  # holding no stub: protobuf would make it real first, and so clear its rival in a oneof
             message.ClearField(field.name)
-        elif choice == 1 and message.ByteSize() < 4096:
+            continue
+        value = getattr(message, field.name)
+        if choice == 1 and is_small:
             message.MergeFrom(copy.deepcopy(message))
         elif field.is_repeated and field.message_type and value:
             if choice == 2:

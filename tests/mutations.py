@@ -16,7 +16,8 @@ def _tensors():
     for number in helper.get_all_tensor_dtypes():
         for count in (3, 300):
             values = np.arange(count).astype(str if number == onnx.TensorProto.STRING else float)
-            values = values.astype(helper.tensor_dtype_to_np_dtype(number))
+            with np.errstate(invalid="ignore"):
+                values = values.astype(helper.tensor_dtype_to_np_dtype(number))
             yield numpy_helper.from_array(values, "raw")
             yield helper.make_tensor("typed", number, [count], values)
     external = onnx.TensorProto(name="external", data_type=onnx.TensorProto.FLOAT, dims=[4], data_location="EXTERNAL")

@@ -7,6 +7,8 @@ import traceback
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+import pytest
+
 PATIENCE = 30  # seconds; a writer that nobody serves waits for 45
 
 
@@ -57,3 +59,8 @@ def leases(path):
     return sum(
         "LEASE" in line and f":{os.stat(path).st_ino} " in line for line in Path("/proc/locks").read_text().splitlines()
     )
+
+
+def plain_build_only(reason):
+    """Skips a test under scripts/sanitized.py."""
+    return pytest.mark.skipif("asan" in os.environ.get("LD_PRELOAD", ""), reason=reason)

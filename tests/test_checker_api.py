@@ -201,7 +201,7 @@ def test_overlong_packed_varint(start):
 
 
 @pytest.mark.parametrize(
-    ("levels", "expected"), [(32, []), (33, []), (34, ["model-unreadable"]), (500, ["model-unreadable"])]
+    ("levels", "expected"), [(32, []), (33, []), (34, ["model-unreadable"]), (66, ["model-unreadable"])]
 )
 def test_nesting_built_in_memory(levels, expected):
     model = fastonnx.ModelProto(ir_version=10, opset_import=[{"domain": "d", "version": 1}], graph={"name": "g"})

@@ -13,7 +13,7 @@ from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 from oracle import SAMPLE, assert_same, comparable, our_class, their_class
-from wire import random_encoding
+from wire import delimited, random_encoding
 
 import fastonnx
 
@@ -273,3 +273,42 @@ def test_copies_of_new_floats_share_them_and_stay_independent(field, data_type):
     assert firsts == [[-1, 1], [0, 1], [0, -2]]
     expected = onnx.GraphProto(initializer=[{"dims": [5000], "data_type": data_type, field: values}])
     assert first.SerializeToString() == expected.SerializeToString()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_edits_that_jump_about(seed):
+    rng, names = random.Random(seed), [str(index) for index in range(300)]
+    graph = fastonnx.GraphProto.FromString(onnx.GraphProto(node=[{"name": name} for name in names]).SerializeToString())
+    nodes, held = graph.node, graph.node[::7]
+    for step in range(4000):
+        index, choice = rng.choice([rng.randrange(len(names))] * 9 + [len(names) - 1]), rng.random()
+        if choice < 0.004:
+            nodes.extend(nodes[index : index + 2])
+            names += names[index : index + 2]
+            del nodes[:2], names[:2]
+        elif choice < 0.008:
+            assert nodes[index]._path == f"node[{index}]"
+        elif choice < 0.1:
+            held.append(nodes.add(name=f"added{step}"))
+            names.append(held[-1].name)
+        elif choice < 0.5:
+            nodes.insert(index, fastonnx.NodeProto(name=f"inserted{step}"))
+            names.insert(index, f"inserted{step}")
+        elif choice < 0.55:
+            nodes[index].name = names[index] = f"renamed{step}"
+        elif choice < 0.8:
+            assert nodes.pop(index).name == names.pop(index)
+        else:
+            nodes.remove(fastonnx.NodeProto(name=names[index]))
+            names.remove(names[index])
+    assert [node.name for node in onnx.GraphProto.FromString(graph.SerializeToString()).node] == names
+    assert all(node._parent is None or nodes[int(node._path[5:-1])] is node for node in held)
+
+
+def test_a_search_finds_any_spelling():
+    rng = random.Random(0)
+    encodings = [random_encoding(rng, onnx.NodeProto.DESCRIPTOR, 1) for _ in range(300)]
+    data = b"".join(delimited(1, encoding) for encoding in encodings)
+    ours, theirs = fastonnx.GraphProto.FromString(data).node, list(onnx.GraphProto.FromString(data).node)
+    for node in theirs:
+        assert ours.index(node) == theirs.index(node)

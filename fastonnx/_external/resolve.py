@@ -5,14 +5,16 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import lru_cache
 
 from fastonnx._external.folders import Folder, LocalFolder, absolute, refuse_pointer
 from fastonnx._external.references import Reference, is_reference
 from fastonnx._external.references import attach as attach
-from fastonnx._external.units import PAGE, Use, paged_offsets
+from fastonnx._external.units import PAGE, paged_offsets
 from fastonnx._message import Message
 from fastonnx._messages import TensorProto
 from fastonnx._source import Payload, Source
+from fastonnx._tree import edit_count
 from fastonnx.errors import ExternalDataError
 
 
@@ -31,7 +33,8 @@ class Origin:
         self.folder = folder
         self.unit = unit  # of every offset, if the user said so
         self.held: dict[str, Source] = {}  # FileConstant data by location, as it was at load
-        self.paged: dict[str, frozenset[int]] = {}  # by location: the offsets that count pages
+        self.neighbours: dict[str, list[Reference]] = {}  # by location
+        self.paged: dict[tuple[str, int], frozenset[int]] = {}  # by location and size: the offsets that count pages
 
 
 def external_tensors(message: Message) -> list[TensorProto]:
@@ -56,7 +59,7 @@ def _open(folder: Folder, location: str, tensor: TensorProto) -> Source:
 def load_tensors(tensors: Iterable[TensorProto], folder: Folder) -> None:
     """Attach all of a model's external tensors, or none. FileConstant values are checked, and stay references."""
     files: dict[str, Source] = {}
-    uses: dict[Source, list[Use]] = {}
+    uses: dict[Source, list[tuple[TensorProto, Reference]]] = {}
     for tensor in tensors:
         reference = Reference(tensor)
         file = files.get(reference.location)
@@ -66,11 +69,12 @@ def load_tensors(tensors: Iterable[TensorProto], folder: Folder) -> None:
     found = []
     for file, file_uses in uses.items():
         origin = origin_of(file_uses[0][0]) or Origin()
-        paged = frozenset() if origin.unit else paged_offsets(file_uses, file)
+        blamed = next((tensor for tensor, reference in file_uses if reference.offset), file_uses[0][0])
+        paged = frozenset() if origin.unit else paged_offsets([reference for _, reference in file_uses], file, blamed)
         for tensor, reference in file_uses:
             payload = reference.payload(tensor, file, origin.unit or (PAGE if reference.offset in paged else 1))
             if reference.is_constant:
-                origin.held[reference.location], origin.paged[reference.location] = file, paged
+                origin.held[reference.location], origin.paged[reference.location, file.size] = file, paged
             else:
                 found.append((tensor, payload))
     for tensor, payload in found:
@@ -84,19 +88,27 @@ def folder_for(origin: Origin | None, base_dir: str | os.PathLike[str] | None) -
     return LocalFolder(os.fspath(base_dir or ""))
 
 
-def _neighbours(tensor: TensorProto, origin: Origin | None) -> dict[str, list[Use]]:
+def _root(message: Message) -> Message:
+    while message._parent is not None:
+        message = message._parent
+    return message
+
+
+@lru_cache(maxsize=1)
+def _passing_origin(root_id: int, edits: int) -> Origin:
+    """For a model that was built in memory. It lasts until the next edit, and only edits can make another model."""
+    return Origin()
+
+
+def _neighbours(tensor: TensorProto, origin: Origin) -> dict[str, list[Reference]]:
     """The references of the model that a tensor was loaded with, or else of the one it is in, by location."""
-    root: Message = tensor
-    if origin is not None and origin.root is not None:
-        root = origin.root._over(tensor._source, 0, tensor._source.size)
-    while root._parent is not None:
-        root = root._parent
-    uses: dict[str, list[Use]] = {}
+    root = _root(tensor) if origin.root is None else origin.root._over(tensor._source, 0, tensor._source.size)
+    references: dict[str, list[Reference]] = {}
     for other in external_tensors(root):
         with suppress(ExternalDataError):  # another tensor's fault, reported when that one is read
             reference = Reference(other)
-            uses.setdefault(reference.location, []).append((other, reference))
-    return uses
+            references.setdefault(reference.location, []).append(reference)
+    return references
 
 
 def _unit(tensor: TensorProto, reference: Reference, file: Source, origin: Origin | None) -> int:
@@ -104,15 +116,13 @@ def _unit(tensor: TensorProto, reference: Reference, file: Source, origin: Origi
         return origin.unit
     if reference.offset == 0 or (origin is None and not reference.is_constant):
         return 1
-    known = origin.paged if origin else {}
-    if reference.location not in known:
-        for location, uses in _neighbours(tensor, origin).items():
-            if location == reference.location:
-                known[location] = paged_offsets(uses, file)
-            elif not any(other.is_constant for _, other in uses):
-                with suppress(ExternalDataError):  # settled now, so that many files take one walk
-                    known.setdefault(location, paged_offsets(uses, file))
-    return PAGE if reference.offset in known.setdefault(reference.location, frozenset()) else 1
+    origin = origin or _passing_origin(id(_root(tensor)), edit_count())
+    key = reference.location, file.size
+    if key not in origin.paged:
+        if reference.location not in origin.neighbours:  # kept, so that many files take one walk
+            origin.neighbours.update(_neighbours(tensor, origin))
+        origin.paged[key] = paged_offsets(origin.neighbours.get(reference.location, []), file, tensor)
+    return PAGE if reference.offset in origin.paged[key] else 1
 
 
 def external_payload(tensor: TensorProto, base_dir: str | os.PathLike[str] | None = None) -> Payload:

@@ -13,8 +13,6 @@ PAGE = 4096
 OffsetUnit = Literal["bytes", "pages", 1, 4096]
 _UNITS: dict[object, int] = {"bytes": 1, "pages": PAGE, 1: 1, PAGE: PAGE}
 
-Use = tuple[TensorProto, Reference]
-
 
 def unit_size(offset_unit: OffsetUnit) -> int:
     if offset_unit not in _UNITS:
@@ -35,14 +33,14 @@ def _layout(ranges: list[tuple[int, int | None]]) -> tuple[bool, int]:
     return overlap, end
 
 
-def paged_offsets(uses: list[Use], file: Source) -> frozenset[int]:
+def paged_offsets(uses: list[Reference], file: Source, blamed: TensorProto) -> frozenset[int]:
     """Those of the offsets into one file that count pages. Refuses where that cannot be told."""
-    constants = frozenset([use.offset for _, use in uses if use.is_constant and use.offset])
-    overlap_as_bytes, end_as_bytes = _layout([(use.offset, use.length) for _, use in uses])
+    constants = frozenset([use.offset for use in uses if use.is_constant and use.offset])
+    overlap_as_bytes, end_as_bytes = _layout([(use.offset, use.length) for use in uses])
     if not constants and not overlap_as_bytes:
         return constants
     overlap_as_pages, end_as_pages = _layout(
-        [(use.offset * (PAGE if use.is_constant or not constants else 1), use.length) for _, use in uses]
+        [(use.offset * (PAGE if use.is_constant or not constants else 1), use.length) for use in uses]
     )
     as_bytes = not overlap_as_bytes and end_as_bytes <= file.size
     as_pages = not overlap_as_pages and end_as_pages <= file.size
@@ -50,7 +48,7 @@ def paged_offsets(uses: list[Use], file: Source) -> frozenset[int]:
         if overlap_as_pages:
             return constants
         doubt = "overlap if they count bytes, and do not if they count pages"
-    elif as_pages and not as_bytes and constants.isdisjoint(use.offset for _, use in uses if not use.is_constant):
+    elif as_pages and not as_bytes and constants.isdisjoint(use.offset for use in uses if not use.is_constant):
         return constants
     elif as_pages:
         doubt = "fit whether they count bytes or pages"
@@ -59,7 +57,7 @@ def paged_offsets(uses: list[Use], file: Source) -> frozenset[int]:
     else:
         doubt = f"overlap if they count bytes, and as pages overlap or need {end_as_pages:,} bytes of its {file.size:,}"
     raise failure(
-        next(tensor for tensor, use in uses if use.offset),
+        blamed,
         f"is stored in {file.name!r}, whose tensors' offsets {doubt}. "
         f"Load the model with offset_unit='bytes' or offset_unit='pages' ({PAGE} bytes each).",
         "external-data-offset-unit-unknown",

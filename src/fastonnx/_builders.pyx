@@ -111,9 +111,9 @@ cdef int list_type(object key, list values) except -1:
 
 
 cdef int fill_list(Record attribute, object key, list values, object wanted) except -1:
-    if wanted is not None and (wanted not in ATTRIBUTE_FIELDS or list_types[<int>wanted]):
+    cdef int number = list_type(key, values) if wanted is None else wanted if wanted in ATTRIBUTE_FIELDS else 0
+    if number not in ATTRIBUTE_FIELDS or list_types[number]:
         raise TypeError(f"Attribute {key!r} is given a list, but its attr_type {wanted!r} is not a list type.")
-    cdef int number = list_type(key, values) if wanted is None else wanted
     if number == list_types[STRING]:
         values = [encoded(value) for value in values]
     elif number == list_types[INT]:

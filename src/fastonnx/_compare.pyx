@@ -1,18 +1,20 @@
 """Equality as protobuf defines it: presence, float bits and unknown fields count, and the encoding does not."""
 
 from cpython.object cimport PyObject
-from libc.stdint cimport uint8_t, uint32_t
+from libc.stdint cimport uint8_t, uint32_t, uint64_t
 from libc.string cimport memcmp
 
-from fastonnx._encode cimport unknown_bytes
-from fastonnx._schema cimport BYTES, MESSAGE, UNKNOWN, Field, is_number
+from fastonnx._encode cimport encode_into, measure, unknown_bytes
+from fastonnx._schema cimport BYTES, MAX_FIELDS, MESSAGE, STRING, UNKNOWN, Field, Schema, field_for, is_number
 from fastonnx._source cimport MIN_HOLE, Payload, Source
-from fastonnx._tree cimport EDITED, Slot, child_record, slots_of
+from fastonnx._tree cimport ANCHORED, EDITED, Slot, child_record, is_owned, slots_of
 from fastonnx._values cimport text_bytes
-from fastonnx._vector cimport child_vector, close_gap, entry_record, item_at, length, load
-from fastonnx._wire cimport DELIMITED, GROUP_START, MAX_DEPTH, OK, Cursor, Token, lowest_bit, read_field
+from fastonnx._vector cimport Entry, child_vector, close_gap, entry_record, item_at, length, load
+from fastonnx._wire cimport DELIMITED, GROUP_START, MAX_DEPTH, OK, Cursor, Token, load64, lowest_bit, read_field
 
 from operator import itemgetter
+
+cdef int64_t MIN_DIGESTED = 2  # a search that ends sooner is quicker without a digest
 
 
 cdef bint same_bytes(Source one, int64_t start, int64_t end, Source other, int64_t other_start, int64_t other_end):
@@ -150,12 +152,78 @@ cdef bint equal_vectors(Vector one, Vector other) except -1:
     return True
 
 
+cdef inline uint64_t mix(uint64_t state, uint64_t word) noexcept:
+    state = (state ^ word) * 0x9e3779b97f4a7c15ULL
+    return state ^ state >> 32
+
+
+cdef uint32_t digest_span(Schema* schema, const uint8_t* data, int64_t start, int64_t end) noexcept:
+    """A hash of a message's own strings, on which all its encodings agree. Never zero."""
+    cdef Cursor cursor = Cursor(data, start, end)
+    cdef Token token
+    cdef Field* field
+    cdef uint64_t states[MAX_FIELDS + 1]
+    cdef uint64_t state
+    cdef uint32_t seen = 0
+    cdef int64_t position
+    while cursor.position < end and read_field(&cursor, &token) == OK:
+        field = field_for(schema, &token)
+        if field.kind != STRING or field.rivals:
+            continue
+        state = mix(states[field.index] if field.repeated and seen & field.bit else field.bit, token.value)
+        position = token.start
+        while cursor.position - position >= 8:
+            state = mix(state, load64(data + position))
+            position += 8
+        for position in range(position, cursor.position):
+            state = mix(state, data[position])
+        states[field.index] = state
+        seen |= field.bit
+    state = 0
+    while seen:
+        state = mix(state, states[lowest_bit(seen)])
+        seen &= seen - 1
+    return <uint32_t>state | 1
+
+
+cdef uint32_t digest_record(Record record) except? 0:
+    """Zero if it would be costly to make."""
+    cdef uint8_t encoded[MIN_HOLE]
+    if not record.flags & EDITED:
+        return digest_span(record.schema, record.source.data, record.start, record.end)
+    cdef int64_t size = measure(record)
+    if size >= MIN_HOLE or record.flags & ANCHORED:
+        return 0
+    encode_into(record, encoded, size)
+    return digest_span(record.schema, encoded, 0, size)
+
+
+cdef int64_t next_candidate(Vector vector, int64_t index, uint32_t digest) noexcept:
+    """Pass over the items that cannot have this digest."""
+    cdef Entry* entry
+    while index < vector.count:
+        entry = <Entry*>item_at(vector, index)
+        if is_owned(entry.cell):
+            break
+        if entry.digest == 0:
+            entry.digest = digest_span(vector.field.child, (<Source>entry.source).data, entry.start, entry.end)
+        if entry.digest == digest:
+            break
+        index += 1
+    return index
+
+
 cdef int64_t find_record(Vector vector, Record wanted) except -2:
     """The index of the first equal item, or -1."""
     cdef int64_t index = 0
+    cdef uint32_t digest = 0
     load(vector)
     while index < vector.count:
         if equal_records(entry_record(vector, index), wanted):
             return index
         index += 1
+        if index == MIN_DIGESTED:
+            digest = digest_record(wanted)
+        if digest:
+            index = next_candidate(vector, index, digest)
     return -1

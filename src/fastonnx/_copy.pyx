@@ -11,8 +11,8 @@ from fastonnx._scan cimport scan_source
 from fastonnx._schema cimport BYTES, MESSAGE, UNKNOWN, Field, field_for, is_number, is_varint
 from fastonnx._source cimport MIN_HOLE, make_payload, source_over
 from fastonnx._tree cimport (
-    ANCHORED, EDITED, NOTHING, Cell, Part, Slot, adopt, child_record, clear_fields, edit, is_edited, is_object,
-    is_owned, new_record, set_number, set_object, slots_of, unlink,
+    ANCHORED, EDITED, NOTHING, Cell, Part, Py_REFCNT, Slot, adopt, child_record, clear_fields, edit, is_edited,
+    is_object, is_owned, new_record, set_number, set_object, slots_of, unlink,
 )
 from fastonnx._values cimport text_decode
 from fastonnx._vector cimport (
@@ -21,12 +21,8 @@ from fastonnx._vector cimport (
 from fastonnx._wire cimport OK, Cursor, Token, lowest_bit, read_field
 
 
-cdef extern from "Python.h":
-    Py_ssize_t Py_REFCNT(PyObject* value)
-
-
 cdef enum:
-    CHUNK_SIZE = 32768
+    CHUNK_SIZE = 4096  # small, since one surviving copy keeps a whole chunk alive
 
 
 @cython.final
@@ -101,21 +97,26 @@ cdef bint is_mostly_new_floats(Record record) except -1:
     return False
 
 
-cdef Record clone(Record original, int depth):
+cdef Record clone_as_span(Record original, int depth):
+    """None if it has to be copied field by field."""
     cdef int64_t start = 0, end = 0
     cdef Source source = flatten(original, &start, &end)
     if source is None and is_mostly_new_floats(original):
         source = source_over(encode_bytes(original))
         source.plain, end = True, source.size
-    if source is not None:
-        return new_record(original.schema, depth, source, start, end)
-    cdef Record copy = new_record(original.schema, depth, NOTHING, 0, 0)
-    merge(copy, original)
+    return None if source is None else new_record(original.schema, depth, source, start, end)
+
+
+cdef Record clone(Record original, int depth):
+    cdef Record copy = clone_as_span(original, depth)
+    if copy is None:
+        copy = new_record(original.schema, depth, NOTHING, 0, 0)
+        merge(copy, original)
     return copy
 
 
 cdef int insert_span(Vector vector, int64_t index, Source source, int64_t start, int64_t end, int head) except -1:
-    (<Entry*>make_room(vector, index, 1))[0] = Entry(<PyObject*>source, start, end, 0, head)
+    (<Entry*>make_room(vector, index, 1))[0] = Entry(<PyObject*>source, start, end, 0, head, 0)
     Py_INCREF(source)
     return 0
 
@@ -176,7 +177,7 @@ cdef int settle(Vector vector, int64_t index) except -1:
     unlink(&entry.cell)
     cdef Entry old = entry[0]
     Py_INCREF(source)
-    entry[0] = Entry(<PyObject*>source, start, end, 0, 0)
+    entry[0] = Entry(<PyObject*>source, start, end, 0, 0, 0)
     Py_XDECREF(<PyObject*>old.cell)
     Py_XDECREF(old.source)
     return 0
@@ -215,9 +216,10 @@ cdef int replace_content(Record record, Record fresh) except -1:
     cdef uint32_t bits
     cdef int index
     edit(record)
-    clear_fields(record, record.present)
-    slots_of(record)
-    bits = record.holds | record.present
+    while record.present:  # what is released can run code that sets a field again
+        clear_fields(record, record.present)
+        edit(record)
+    bits = record.holds
     while bits:
         index = lowest_bit(bits)
         bits &= bits - 1
@@ -256,7 +258,8 @@ cdef bint share_slot(Record record, Record other, Field* field) noexcept:
 cdef int merge_child(Record record, Field* field, Record other) except -1:
     cdef bint was_present = record.present & field.bit != 0
     cdef Record child = child_record(record, field)
-    return merge(child, other) if was_present else replace_content(child, clone(other, child.depth))
+    cdef Record span = None if was_present else clone_as_span(other, child.depth)
+    return merge(child, other) if span is None else replace_content(child, span)
 
 
 cdef int merge_field(Record record, Record other, Field* field) except -1:
@@ -275,7 +278,8 @@ cdef int merge_field(Record record, Record other, Field* field) except -1:
         extra = unknown_bytes(other)
         if not is_object(slots_of(record)[field.index].cell):
             set_object(record, field, bytearray(unknown_bytes(record)))
-        if is_object(slots_of(record)[field.index].cell):
+        edit(record)
+        if is_object(record.slots[field.index].cell):
             (<object><PyObject*>record.slots[field.index].cell).extend(extra)
     elif is_number(field):
         set_number(record, field, slot.start)

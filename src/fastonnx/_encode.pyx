@@ -15,7 +15,7 @@ from libc.string cimport memcpy, memset
 from fastonnx._schema cimport MESSAGE, UNKNOWN, Field, field_for, is_number, is_text, is_varint
 from fastonnx._source cimport MIN_HOLE, Payload, Source, make_payload, source_over
 from fastonnx._system cimport copy_large, prefer_huge_pages
-from fastonnx._tree cimport ANCHORED, EDITED, Slot, is_edited, is_object, is_owned, slots_of
+from fastonnx._tree cimport ANCHORED, EDITED, TOUCHED, Slot, is_edited, is_object, is_owned, slots_of
 from fastonnx._values cimport number_load, text_bytes
 from fastonnx._vector cimport Entry, Vector, close_gap, item_at
 from fastonnx._wire cimport DELIMITED, OK, Cursor, Token, lowest_bit, read_field, unlikely, varint_size, write_varint
@@ -264,7 +264,7 @@ cdef inline int put_field(Sink* sink, Record record, Field* field) except -1:
         if is_edited(slot.cell):
             return put_vector(sink, field, <Vector>held)
     elif field.kind == MESSAGE:
-        if is_owned(slot.cell):
+        if is_object(slot.cell) and (<Record>held).flags & TOUCHED:
             return put_child(sink, field, <Record>held)
     elif field.kind == UNKNOWN:
         if is_object(slot.cell):

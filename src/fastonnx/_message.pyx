@@ -17,7 +17,7 @@ from fastonnx._tree cimport (
     Part, Record, Slot, child_record, clear_fields, edit, new_record, set_number, set_object, slots_of,
 )
 from fastonnx._values cimport bytes_from, number_accept, number_value, text_accept, text_decode
-from fastonnx._vector cimport Entry, Vector, child_vector, entry_record, length, load
+from fastonnx._vector cimport Vector, child_vector, entry_record, index_of, length, load
 from fastonnx._wire cimport lowest_bit, unlikely
 
 from fastonnx._schema import register_class
@@ -299,16 +299,12 @@ cdef class Message(Record):
     def _path(self):
         """Where the message lies below its root, such as graph.node[12].attribute[0]."""
         cdef Part part = self
-        cdef Vector vector
-        cdef int64_t index
         cdef list steps = []
         while part.parent != NULL:
             if part.field != NULL:
                 steps.append(f".{<str>part.field.name}")
             else:
-                vector = <Vector>part.parent
-                index = (<char*>part.cell - vector.items) // sizeof(Entry)
-                steps.append(f"[{index - vector.gap_size if index >= vector.gap else index}]")
+                steps.append(f"[{index_of(<Vector>part.parent, part)}]")
             part = <Part>part.parent
         return "".join(reversed(steps)).lstrip(".")
 
@@ -343,7 +339,8 @@ cdef class FieldProperty:
     cdef Field* field
 
     cdef inline Record record_of(self, instance):
-        if unlikely(self.field == NULL or <PyObject*>Py_TYPE(instance) != self.field.owner.cls):
+        if unlikely(self.field == NULL or <PyObject*>Py_TYPE(instance) != self.field.owner.cls
+                    or (<Record>instance).schema != self.field.owner):  # __class__ can be assigned
             raise TypeError(f"this field does not belong to {type(instance).__name__}")
         return <Record>instance
 

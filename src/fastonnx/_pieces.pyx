@@ -125,7 +125,7 @@ cdef class Aligner:
     cdef list splices  # (start, end, the bytes to put there), in order
     cdef int64_t shift  # what the splices so far add
 
-    cdef int enter(self, Schema* schema, int64_t end) except -1:
+    cdef int enter(self, Schema* schema, int64_t end, int depth) except -1:
         cdef Token token
         cdef Field* field
         cdef int groups = 0
@@ -134,12 +134,14 @@ cdef class Aligner:
             groups += (token.tag & 7 == GROUP_START) - (token.tag & 7 == GROUP_END)
             field = field_for(schema, &token)
             if groups == 0 and field.kind == MESSAGE and field.child.reaches & RAW_DATA.owner.bit:
-                self.widen(field, &token)
+                if depth == MAX_DEPTH:  # only if the bytes have changed since their depth was checked
+                    self.reader.piece.source.corrupt(self.reader.piece.offset)
+                self.widen(field, &token, depth + 1)
             elif groups == 0:
                 self.reader.skip_repeats(field, token.tag, end)
         return 0
 
-    cdef int widen(self, Field* field, Token* token) except -1:
+    cdef int widen(self, Field* field, Token* token, int depth) except -1:
         cdef int64_t before = self.shift, place = len(self.splices), end = self.reader.position
         cdef int tag_width = varint_size(token.tag), length_width = max(<int>WIDEST, varint_size(4 * token.value))
         cdef int64_t head_growth = tag_width + length_width - (token.start - token.head)
@@ -150,7 +152,7 @@ cdef class Aligner:
         if field.child == RAW_DATA.owner:
             extra = self.pad_payload(end)
         else:
-            self.enter(field.child, end)
+            self.enter(field.child, end, depth)
         if len(self.splices) == place + 1:
             self.splices.pop()
             self.shift = before
@@ -216,5 +218,5 @@ def aligned(list pieces, cls, dict alignments):
     """
     cdef Aligner aligner = Aligner()
     aligner.reader, aligner.alignments, aligner.splices = Reader(pieces), alignments, []
-    aligner.enter(schema_of(cls), total_size(pieces))
+    aligner.enter(schema_of(cls), total_size(pieces), 0)
     return spliced(pieces, aligner.splices)

@@ -4,6 +4,7 @@ from libc.stdint cimport int64_t, uint32_t, uintptr_t
 
 from fastonnx._schema cimport Field, Schema
 from fastonnx._source cimport Source
+from fastonnx._wire cimport unlikely
 
 
 cdef extern from "Python.h":
@@ -11,14 +12,16 @@ cdef extern from "Python.h":
     #define fo_construct(cls, arguments) ((PyTypeObject*)(cls))->tp_new((PyTypeObject*)(cls), arguments, NULL)
     """
     object construct "fo_construct"(PyObject* cls, tuple arguments)
+    Py_ssize_t Py_REFCNT(PyObject* value)
 
 
 cdef enum:
     OWNED = 1  # the parent holds a reference to this part; otherwise this part holds one to its parent
     EDITED = 2  # the span no longer stands for the content
     ANCHORED = 4  # set with `size`: something inside depends on a file, so it must not be flattened
+    TOUCHED = 8  # the parent's range no longer stands for it; only a write sets this, so reading changes no size
 
-    MAX_BUILT_DEPTH = 2000  # of messages in memory; bounds every recursion over them
+    MAX_BUILT_DEPTH = 200  # of messages in memory: twice a file's, and every recursion over them fits a small stack
     WORTH_KEEPING = 64  # fields or items, past which decoding them again would cost more than holding them
 
 
@@ -70,7 +73,7 @@ cdef void link(Part parent, Cell* cell, Part child) noexcept
 cdef void adopt(Part parent, Cell* cell, Part child) noexcept
 cdef void unlink(Cell* cell) noexcept
 cdef void keep(Part part) noexcept
-cdef void touch(Part part) noexcept
+cdef bint touch(Part part) noexcept
 cdef void clear_fields(Record record, uint32_t bits) noexcept
 cdef int set_number(Record record, Field* field, int64_t bits) except -1
 cdef int set_object(Record record, Field* field, object value) except -1
@@ -90,7 +93,7 @@ cdef inline bint is_edited(Cell cell) noexcept:
 
 
 cdef inline Slot* slots_of(Record record) except NULL:
-    if record.slots == NULL:
+    while unlikely(record.slots == NULL):  # building can release an ancestor, and so let others replace the content
         build_slots(record)
     return record.slots
 
@@ -98,6 +101,6 @@ cdef inline Slot* slots_of(Record record) except NULL:
 cdef inline int edit(Record record) except -1:
     """Call before changing a record's slots."""
     slots_of(record)
-    touch(record)
-    slots_of(record)  # releasing an ancestor can run other threads
+    while touch(record):
+        slots_of(record)
     return 0

@@ -10,7 +10,8 @@ Releasing an object can run arbitrary code, so every function here releases last
 cimport cython
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cpython.ref cimport Py_INCREF, Py_XDECREF, Py_XINCREF
-from libc.string cimport memset
+from libc.stdint cimport uint64_t
+from libc.string cimport memcmp, memset
 
 from fastonnx._schema cimport (
     MAX_FIELDS, MESSAGE, field_for, is_number, normalized, schema_of,
@@ -24,6 +25,7 @@ cdef Source NOTHING = source_over(b"")
 NOTHING.plain = True
 
 cdef Schema* constructing = NULL  # spares new_record a lookup by class
+cdef uint64_t edits = 0
 
 
 @cython.no_gc
@@ -138,6 +140,7 @@ cdef Record child_record(Record record, Field* field):
     cdef Cursor cursor = Cursor(source.data, slot.start, slot.end)
     cdef Token token
     cdef bint merged = slot.cell > 3 and record.present & field.bit
+    cdef Slot before = slot[0]
     while record.present & field.bit and cursor.position < cursor.end:
         if read_field(&cursor, &token) != OK:
             source.corrupt(token.head)
@@ -149,12 +152,13 @@ cdef Record child_record(Record record, Field* field):
             child.source, child.start, child.end = source, token.start, cursor.position
     if merged:
         slot = slots_of(record) + field.index
-        if is_object(slot.cell):  # another thread got there while a payload was fetched
-            return <Record><PyObject*>slot.cell
+        if record.source is not source or memcmp(slot, &before, sizeof(Slot)):  # merging can let other code run
+            return child_record(record, field)
     child.field = field
     record.holds |= field.bit
     link(record, &slot.cell, child)
     if merged:
+        child.flags &= ~TOUCHED
         keep(child)
     return child
 
@@ -196,15 +200,20 @@ cdef void keep(Part part) noexcept:
     keep(parent)
 
 
-cdef void touch(Part part) noexcept:
-    """Mark a part and its ancestors as edited, and make stubs among them real. The part has slots or items."""
+cdef bint touch(Part part) noexcept:
+    """Mark a part and its ancestors as edited, and make stubs among them real. The part has slots or items.
+
+    Return whether something was released. Other code may then have run and undone the marks, so touch it again.
+    """
+    global edits
+    edits += 1
     cdef PyObject* child = <PyObject*>part
     cdef PyObject* parent
     cdef Field* field
     cdef Record contested = None
     cdef uint32_t rivals = 0
     while True:
-        (<Part>child).flags |= EDITED
+        (<Part>child).flags |= EDITED | TOUCHED
         (<Part>child).size = -1
         parent, field = (<Part>child).parent, (<Part>child).field
         if parent == NULL:
@@ -214,9 +223,16 @@ cdef void touch(Part part) noexcept:
             if (<Record>parent).present & field.rivals:  # only the topmost stub can have one
                 contested, rivals = <Record>parent, (<Record>parent).present & field.rivals
         child = parent
+    cdef Part root = <Part>child  # so that nothing is released until the whole chain is owned
+    keep(part)
     if rivals:
         clear_fields(contested, rivals)
-    keep(part)
+    return rivals or Py_REFCNT(<PyObject*>root) == 1
+
+
+def edit_count():
+    """Changes whenever any message does."""
+    return edits
 
 
 cdef void clear_fields(Record record, uint32_t bits) noexcept:

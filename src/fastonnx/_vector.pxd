@@ -1,10 +1,11 @@
 cimport cython
 from cpython.object cimport PyObject
-from libc.stdint cimport int64_t
+from libc.stdint cimport int64_t, uint32_t
 
 from fastonnx._schema cimport Field
 from fastonnx._source cimport Source
 from fastonnx._tree cimport EDITED, Cell, Part, Record
+from fastonnx._wire cimport unlikely
 
 
 cdef struct Entry:  # an item of a container of messages
@@ -13,6 +14,7 @@ cdef struct Entry:  # an item of a container of messages
     int64_t end
     Cell cell
     int head  # bytes of tag and length that stand before `start` in the source, or 0
+    uint32_t digest  # of the span, once a search has needed it; or 0
 
 
 @cython.no_gc
@@ -22,6 +24,9 @@ cdef class Vector(Part):
     cdef int64_t capacity  # 0 if `items` points into the source
     cdef int64_t gap  # the index that the gap stands before
     cdef int64_t gap_size
+    cdef uint32_t* order  # NULL, or where in `items` each entry lies; the gap is then in this array
+    cdef int64_t used  # of `items`, while there is an order
+    cdef int64_t moved  # items that have crossed the gap
     cdef int item_size
     cdef bint loaded
     cdef bint packed
@@ -38,6 +43,7 @@ cdef int edit_items(Vector vector) except -1
 cdef Record entry_record(Vector vector, int64_t index)
 cdef void relink(Vector vector, char* items, int64_t count) noexcept
 cdef void close_gap(Vector vector) noexcept
+cdef int64_t index_of(Vector vector, Part child) noexcept
 cdef char* make_room(Vector vector, int64_t index, int64_t count) except NULL
 cdef int erase(Vector vector, int64_t index, int64_t count) except -1
 cdef int insert_all(Vector vector, int64_t index, Vector staged) except -1
@@ -51,6 +57,13 @@ cdef inline int load(Vector vector) except -1:
     return 0 if vector.loaded else load_items(vector)
 
 
+cdef inline int64_t past_gap(Vector vector, int64_t index) noexcept:
+    return index + (vector.gap_size if index >= vector.gap else 0)
+
+
 cdef inline char* item_at(Vector vector, int64_t index) noexcept:
     """The caller has called load(), and checked the index."""
-    return vector.items + (index + (vector.gap_size if index >= vector.gap else 0)) * vector.item_size
+    index = past_gap(vector, index)
+    if unlikely(vector.order != NULL):
+        index = vector.order[index]
+    return vector.items + index * vector.item_size

@@ -1,13 +1,14 @@
 """A repeated field's storage: a range of its message's span until an item is needed, and then an array.
 
 The array has a gap where it was last changed and spare room at its end, so a pass that inserts, removes and
-appends as it goes takes linear time.
+appends as it goes takes linear time. Where edits jump about, entries stay where they are, and only their
+four-byte numbers move.
 """
 
 cimport cython
 from cpython.mem cimport PyMem_Free, PyMem_Malloc, PyMem_Realloc
 from cpython.ref cimport Py_INCREF, Py_XDECREF
-from libc.stdint cimport uint64_t
+from libc.stdint cimport INT32_MAX, uint64_t
 from libc.string cimport memcpy, memmove
 
 from fastonnx._schema cimport MESSAGE, is_number, is_text, is_varint
@@ -100,6 +101,8 @@ cdef int64_t count_packed(Vector vector) except -1:
         elif is_varint(vector.field):
             start, end = token.start, cursor.position
             source = run_source(vector, &start, &end)
+            if end > start and source.data[end - 1] >= 0x80:  # or a run of one unfinished number would look empty
+                vector.source.corrupt(token.head)
             count += count_varints(source.data + start, end - start)
         else:
             count += token.value // vector.item_size
@@ -180,7 +183,7 @@ cdef int read_objects(Vector vector, char* items, int64_t room, int64_t* count) 
         if vector.field.kind == MESSAGE:
             Py_INCREF(vector.source)
             (<Entry*>items)[count[0]] = Entry(
-                <PyObject*>vector.source, token.start, cursor.position, 0, token.start - token.head
+                <PyObject*>vector.source, token.start, cursor.position, 0, token.start - token.head, 0
             )
         else:
             value = text_decode(vector.field, vector.source, token.start, cursor.position)
@@ -229,7 +232,8 @@ cdef int edit_items(Vector vector) except -1:
             raise MemoryError
         memcpy(items, vector.items, vector.count * vector.item_size)
         vector.items, vector.capacity = items, vector.count + 1
-    touch(vector)
+    while touch(vector):
+        pass
     return 0
 
 
@@ -255,21 +259,68 @@ cdef void relink(Vector vector, char* items, int64_t count) noexcept:
 
 cdef void move_gap(Vector vector, int64_t index) noexcept:
     cdef int64_t count = abs(index - vector.gap)
-    cdef char* low
+    cdef int64_t size = vector.item_size if vector.order == NULL else 4
+    cdef char* low = vector.items if vector.order == NULL else <char*>vector.order
     cdef char* high
     if vector.gap_size and count:
-        low = vector.items + min(index, vector.gap) * vector.item_size
-        high = low + vector.gap_size * vector.item_size
+        low += min(index, vector.gap) * size
+        high = low + vector.gap_size * size
         if index > vector.gap:
             low, high = high, low
-        memmove(high, low, count * vector.item_size)
-        relink(vector, high, count)
+        memmove(high, low, count * size)
+        if vector.order == NULL:
+            relink(vector, high, count)
+            vector.moved += count
     vector.gap = index
 
 
 cdef void close_gap(Vector vector) noexcept:
+    """Make the items one run, in their order."""
+    if vector.order != NULL:
+        end_order(vector)
     move_gap(vector, vector.count)
     vector.gap_size = 0
+
+
+cdef int begin_order(Vector vector) except -1:
+    reserve(vector, 1)
+    cdef int64_t index, room = vector.capacity - vector.count
+    # The array that end_order will need comes first, so that it cannot fail.
+    cdef Entry* block = <Entry*>PyMem_Malloc(vector.capacity * sizeof(Entry) + (vector.capacity + room) * 4)
+    if block == NULL:
+        raise MemoryError
+    vector.order, vector.used, vector.gap_size = <uint32_t*>(block + vector.capacity), vector.count, room
+    for index in range(vector.count):
+        vector.order[index] = index
+    return 0
+
+
+cdef void end_order(Vector vector) noexcept:
+    cdef Entry* block = <Entry*>vector.order - vector.capacity
+    cdef int64_t index
+    for index in range(vector.count):
+        block[index] = (<Entry*>item_at(vector, index))[0]
+    PyMem_Free(vector.items)
+    vector.items, vector.order, vector.gap_size, vector.moved = <char*>block, NULL, 0, 0
+    relink(vector, vector.items, vector.count)
+
+
+cdef inline int choose_layout(Vector vector, int64_t count) except -1:
+    """Call before inserting or erasing `count` items. An order serves for one at a time."""
+    if unlikely(vector.order != NULL):
+        if count > 1 or vector.used == vector.capacity:
+            end_order(vector)
+    elif unlikely(vector.moved > 16 * vector.count + 1024) and count == 1:
+        if vector.field.kind == MESSAGE and vector.capacity < INT32_MAX:
+            begin_order(vector)
+    return 0
+
+
+cdef int64_t index_of(Vector vector, Part child) noexcept:
+    if vector.order != NULL:
+        end_order(vector)
+    cdef int64_t place = (<char*>child.cell - vector.items) // sizeof(Entry)
+    return place - vector.gap_size if place >= vector.gap else place
 
 
 cdef int reserve(Vector vector, int64_t extra) except -1:
@@ -287,9 +338,10 @@ cdef int reserve(Vector vector, int64_t extra) except -1:
 
 cdef char* make_room(Vector vector, int64_t index, int64_t count) except NULL:
     """Insert `count` (at least one) items, which the caller fills in at once."""
+    choose_layout(vector, count)
     if index >= vector.count:
         index = vector.count
-        if vector.capacity - vector.count - vector.gap_size < count:
+        if vector.capacity - vector.count - vector.gap_size < count and vector.order == NULL:
             reserve(vector, count)
     else:
         if vector.gap_size < count:
@@ -299,6 +351,9 @@ cdef char* make_room(Vector vector, int64_t index, int64_t count) except NULL:
         vector.gap += count
         vector.gap_size -= count
     vector.count += count
+    if unlikely(vector.order != NULL):
+        vector.order[past_gap(vector, index)] = vector.used
+        vector.used += 1
     return item_at(vector, index)
 
 
@@ -325,6 +380,7 @@ cdef int erase(Vector vector, int64_t index, int64_t count) except -1:
     count = min(count, vector.count - index)
     if count <= 0:
         return 0
+    choose_layout(vector, count)
     cdef bint at_end = index + count == vector.count and vector.gap <= index
     cdef int64_t size = 0 if is_number(vector.field) else count * vector.item_size
     cdef char* removed = <char*>PyMem_Malloc(size + 1)
