@@ -3,6 +3,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tracemalloc
 
 import numpy as np
 import onnx
@@ -445,3 +446,23 @@ def test_in_place_after_shape_inference_keeps_the_layout(path):
     fastonnx.save(fastonnx.shape_inference.infer_shapes(fastonnx.load(path)), path)
     assert entries(path) == before
     assert_is(path, network())
+
+
+def peak_of(function):
+    tracemalloc.start()
+    try:
+        function()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def test_decoded_and_fetched_tensors_are_not_kept_until_the_end(tmp_path, out):
+    """96 MB pass through, in batches of 16 MiB."""
+    typed = helper.make_tensor("w", TensorProto.INT64, [500_000], np.ones(500_000, np.int64))
+    model, first = ours(holding(*[typed] * 24)), tmp_path / "first.onnx"
+    assert peak_of(lambda: fastonnx.save(model, first, save_as_external_data=True)) < 32 << 20
+    with Server(tmp_path) as server:
+        remote = fastonnx.load(f"{server.url}/first.onnx")
+        assert peak_of(lambda: fastonnx.save(remote, out)) < 64 << 20
+    assert values(fastonnx.load(out)) == values(model)

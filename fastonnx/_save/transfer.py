@@ -84,12 +84,15 @@ class _FileCopier:
 
     def accepts(self, payload: Payload) -> bool:
         source = payload.source
-        if payload.size < _MIN_COPIED or not self._is_usable or source in self._unusable:
+        # Only files may be remembered: any other source would keep its bytes in memory until the end.
+        if payload.size < _MIN_COPIED or type(source) is not FileSource or not self._is_usable:
+            return False
+        if source in self._unusable:
             return False
         if source not in self._open:
             if len(self._open) == _MAX_OPEN:
                 self.close()
-            descriptor = source.reopen() if type(source) is FileSource and source.shared else None
+            descriptor = source.reopen() if source.shared else None
             if descriptor is None:
                 self._unusable.add(source)
                 return False
