@@ -113,6 +113,8 @@ def _load(
     url, path, scanned = None, None, False
     if type(f) is not str and hasattr(f, "read"):
         source, path = _read_file_object(f, mmap)
+    elif type(f) is bytes and b"\0" in f:
+        raise TypeError("These bytes are not a path. To open a message in memory, use the `_from_string` functions.")
     elif "://" in (name := os.fsdecode(f)) and is_url(name := local_path(name)):
         url = name
         source, scanned = _read_url(cls, url, format, storage_options)
@@ -184,7 +186,9 @@ def load_tensor_from_string(s: Any, format: str = BINARY) -> TensorProto:
 def as_model(model: ModelProto | File | bytes, **load_options: Any) -> ModelProto:
     """For functions that take a model, its bytes or its path, with load's options."""
     if isinstance(model, bytes | bytearray | memoryview):
-        return load_model_from_string(model)
+        return load_model(io.BytesIO(model), **load_options) if load_options else load_model_from_string(model)
     if isinstance(model, str | os.PathLike) or hasattr(model, "read"):
         return load_model(model, **load_options)
+    if load_options:
+        raise TypeError(f"{next(iter(load_options))!r} is an option of `load`, and this model is loaded already.")
     return ModelProto._accept(model)

@@ -138,3 +138,8 @@ def test_walks_reach_everything():
         assert [found.name for found in fastonnx.iter_nodes(model)] == ["if", "inner", "body"]
         tensors = [found.name for found in fastonnx.iter_tensors(model)]
         assert tensors == ["then.w", "list.w", "main.w", "v", "i", "train.w", "default"]
+
+
+def test_a_models_bytes_are_not_taken_for_a_path():
+    with pytest.raises(TypeError, match="_from_string"):
+        fastonnx.load(DATA)

@@ -158,3 +158,17 @@ def test_a_malformed_weight_is_listed_and_named(fields, problem):
     for use in (lambda: ref.nbytes, ref.numpy, lambda: ref[0]):
         with pytest.raises(fastonnx.TensorError, match=f"'w'.*{problem}"):
             use()
+
+
+def test_load_options_are_never_ignored(tmp_path, monkeypatch):
+    path, arrays = every_kind(tmp_path)
+    content = (tmp_path / "model.onnx").read_bytes()
+    (tmp_path / "elsewhere").mkdir()
+    (tmp_path / "elsewhere" / "data.bin").write_bytes(bytes(100_000))
+    monkeypatch.chdir(tmp_path / "elsewhere")
+    assert_same_array(fastonnx.weights(content, data_dir=tmp_path)["outside"], arrays["outside"])
+    with pytest.raises(TypeError, match="data_folder"):
+        fastonnx.weights(content, data_folder=tmp_path)
+    for function in (fastonnx.weights, fastonnx.validate):
+        with pytest.raises(TypeError, match="'offset_unit' is an option of `load`"):
+            function(fastonnx.load(path), offset_unit="pages")

@@ -77,10 +77,10 @@ def _errors(
 ) -> Iterator[ValidationError]:
     if isinstance(given, bytes | bytearray | memoryview) or hasattr(given, "SerializeToString"):
         options.model_dir = load_options.pop("data_dir", None)
-        if load_options:
-            raise TypeError(f"{next(iter(load_options))!r} is not an option for a model that is already in memory.")
+    else:
+        load_options["load_external_data"] = False
     try:
-        model = as_model(given, **load_options | {"load_external_data": False})
+        model = as_model(given, **load_options)
     except DecodeError as error:
         unreadable = UnreadableModelError(*error.args, **vars(error))
         is_empty = error.offset == error.actual == 0  # which onnx reads as a model with no fields
