@@ -4,7 +4,7 @@ import copy
 import io
 import random
 import warnings
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 import numpy as np
 import onnx
@@ -72,14 +72,22 @@ def normal(message):
     return getattr(onnx, type(message).__name__).FromString(message.SerializeToString()).SerializeToString()
 
 
+@contextmanager
+def refusable(kind=fastonnx.FastOnnxError):
+    try:
+        yield
+    except kind as error:
+        assert str(error).isprintable()
+
+
 def check_arrays(message, folder):
     for tensor in fastonnx.iter_tensors(message):
-        with suppress(fastonnx.FastOnnxError):
+        with refusable():
             ours = fastonnx.numpy_helper.to_array(tensor, folder)
             theirs = expected_array(tensor)
             assert_same_array(ours, ours.copy() if theirs is None else theirs)
     for sparse in message._find(fastonnx.SparseTensorProto):
-        with suppress(fastonnx.FastOnnxError):
+        with refusable():
             if np.prod(sparse.dims[:64], dtype=object) <= MAX_DENSE_SIZE:
                 assert fastonnx.numpy_helper.to_array(sparse, folder).shape == tuple(sparse.dims)
 
@@ -167,7 +175,8 @@ def check_files(rng, data, theirs, folder):
         options = rng.choice([{}, {"align": True}, {"save_as_external_data": True, "size_threshold": 16}])
         file = folder / "saved.onnx" if "size_threshold" in options else io.BytesIO()
         fastonnx.save(model, file, **options)
-    except fastonnx.FastOnnxError:
+    except fastonnx.FastOnnxError as error:
+        assert str(error).isprintable()
         assert has_references or file == folder / "saved.onnx"
         return
     if isinstance(file, io.BytesIO) and not has_references:
@@ -234,10 +243,13 @@ def exercise(fuzz_input, folder):
         unread = cls.FromString(data)
     except fastonnx.DecodeError:
         return False
-    check_arrays(unread, folder)
+    with refusable(fastonnx.DecodeError if theirs is None else ()):
+        check_arrays(unread, folder)
     check_changing_bytes(rng, cls, data, folder)
     if cls is fastonnx.ModelProto:
-        assert fastonnx.validate(cls.FromString(data)) or theirs is not None
+        problems = fastonnx.validate(cls.FromString(data))
+        assert problems or theirs is not None
+        assert all(str(problem).isprintable() for problem in problems)
     if theirs is None:
         return False
     assert_same(ours, theirs)
