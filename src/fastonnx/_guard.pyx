@@ -11,7 +11,7 @@ from libc.errno cimport EAGAIN, EFAULT, errno
 from libc.stdlib cimport calloc, free, getenv
 from libc.string cimport strcpy, strlen, strncpy
 
-from fastonnx cimport _syscalls as system
+cimport fastonnx._syscalls as system
 from fastonnx._syscalls cimport Lock, Thread, same_file, same_version
 
 import os
