@@ -10,6 +10,7 @@ import fastonnx
 from fastonnx._extract import Extractor
 from fastonnx._load import File, StrPath, as_model
 from fastonnx._messages import ModelProto
+from fastonnx._remote.urls import local_path
 
 __all__ = ["Extractor", "extract_model"]
 
@@ -17,8 +18,8 @@ __all__ = ["Extractor", "extract_model"]
 def refuse_same_file(model: object, output: object) -> None:
     """A part that is saved over its model would destroy the rest."""
     if isinstance(model, str | os.PathLike) and isinstance(output, str | os.PathLike):
-        exist = os.path.exists(model) and os.path.exists(output)
-        if exist and os.path.samefile(model, output):
+        paths = [local_path(os.fsdecode(path)) for path in (model, output)]
+        if all(map(os.path.exists, paths)) and os.path.samefile(*paths):
             raise ValueError(f"{os.fspath(output)!r} is the model that the part is cut from. Write to another path.")
 
 

@@ -122,3 +122,9 @@ def test_the_command_fills_in_the_other_end(tmp_path):
     np.testing.assert_allclose(run_model(tail, hidden=hidden), run_model(SAMPLE, features=features), rtol=1e-5)
     assert "Write to another path" in failure("extract", head, head, "--outputs", "encoded")
     assert "--inputs, --outputs" in failure("extract", head, tail)
+
+
+def test_a_file_url_is_the_same_file(tmp_path):
+    path = tmp_path / "model.onnx"
+    path.write_bytes(SAMPLE.read_bytes())
+    assert "is the model that the part is cut from" in failure("extract", path.as_uri(), path, "--outputs", "hidden")

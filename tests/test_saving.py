@@ -1,6 +1,7 @@
 import gzip
 import io
 import os
+import re
 import stat
 import subprocess
 import sys
@@ -10,6 +11,7 @@ import numpy as np
 import onnx
 import pytest
 from saving import assert_is, contents, entries, names, network, ours, values
+from weight_models import holding, sparse
 
 import fastonnx
 from fastonnx import helper, numpy_helper
@@ -292,3 +294,48 @@ def test_a_write_protected_file_is_not_replaced(path, monkeypatch):
     with pytest.raises(PermissionError):
         fastonnx.save(network(10), path)
     assert contents(path.parent) == {path.name: network().SerializeToString()}
+
+
+@pytest.mark.filterwarnings("ignore:The onnxtxt format is experimental")
+@pytest.mark.parametrize("data_type", onnx.TensorProto.DataType.values()[1:])
+def test_onnxtxt_keeps_a_tensor_or_is_refused(data_type, tmp_path):
+    array = np.array(["a", "b"], object) if data_type == onnx.TensorProto.STRING else np.ones(2)
+    model = holding(w=array.astype(onnx.helper.tensor_dtype_to_np_dtype(data_type)))
+    try:
+        fastonnx.save(model, tmp_path / "m.onnxtxt")
+    except fastonnx.FastOnnxError as error:
+        assert "graph.initializer[0]" in str(error)
+        with pytest.raises(onnx.parser.ParseError):
+            onnx.parser.parse_model(onnx.printer.to_text(model))
+    else:
+        assert fastonnx.weights(tmp_path / "m.onnxtxt")["w"].tolist() == fastonnx.weights(model)["w"].tolist()
+
+
+@pytest.mark.parametrize(
+    ("lost", "edit"),
+    [
+        ("graph.sparse_initializer[0]", lambda model: model.graph.sparse_initializer.append(sparse("s", np.eye(2)))),
+        ("training_info[0]", lambda model: model.training_info.add()),
+        ("functions[0].attribute_proto[0]", lambda model: model.functions.add().attribute_proto.add(name="a", i=1)),
+    ],
+)
+def test_onnxtxt_is_refused_where_it_would_drop_a_part(lost, edit, tmp_path):
+    model = holding()
+    edit(model)
+    with pytest.raises(fastonnx.FastOnnxError, match=re.escape(lost)):
+        fastonnx.save(model, tmp_path / "m.onnxtxt")
+    assert names(tmp_path) == []
+
+
+@pytest.mark.filterwarnings("ignore:The onnxtxt format is experimental")
+def test_a_parser_error_is_short_and_keeps_its_place_and_cause():
+    text = "<ir_version: 10> g () => () <float[9999] w = {" + "1.5," * 9998 + "1.5 2}> {}"
+    with pytest.raises(fastonnx.DecodeError, match=r"form: '\[ParseError at position \(line: 1.*Expected") as caught:
+        fastonnx.load_from_string(text, "onnxtxt")
+    assert len(str(caught.value)) < 500
+
+
+def test_a_file_is_not_a_folder(loaded, tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.raises(NotADirectoryError):
+        fastonnx.save(loaded, tmp_path / "file" / "model.onnx")

@@ -466,3 +466,10 @@ def test_decoded_and_fetched_tensors_are_not_kept_until_the_end(tmp_path, out):
         remote = fastonnx.load(f"{server.url}/first.onnx")
         assert peak_of(lambda: fastonnx.save(remote, out)) < 64 << 20
     assert values(fastonnx.load(out)) == values(model)
+
+
+def test_a_model_is_not_saved_over_a_data_file(path):
+    before = contents(path.parent)
+    with pytest.raises(ExternalDataError, match="holds the weights of"):
+        fastonnx.save(holding(), path.with_name("weights.bin"))
+    assert contents(path.parent) == before

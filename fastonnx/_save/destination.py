@@ -12,7 +12,7 @@ from fastonnx._load import load_model
 from fastonnx._messages import ModelProto, TensorProto
 from fastonnx._save.data_files import check_location, refusal
 from fastonnx._source import Source
-from fastonnx.errors import FastOnnxError
+from fastonnx.errors import ExternalDataError, FastOnnxError
 
 
 def entry_path(path: str) -> str:
@@ -112,6 +112,12 @@ class Destination:
                     paths = self.paths_behind(location, os.path.dirname(model))
                     needed.update(dict.fromkeys(paths, f"holds the weights of {model!r}"))
         return needed
+
+    def refuse_data_file(self) -> None:
+        """`model.onnx_data` is one key from `model.onnx`. A name that ends as a model's is spared the search."""
+        if not self.name.endswith(".onnx") and os.path.lexists(self.path) and self.path in self._needed_by_others:
+            problem = f"Cannot save a model as {self.path!r}, which {self._needed_by_others[self.path]}."
+            raise ExternalDataError(problem, file=self.path, code="external-data-location-invalid")
 
     def objection(self, path: str) -> str | None:
         """Why a file must not be written or removed, or None."""

@@ -198,6 +198,7 @@ class Job:
 
     def _replace(self, model: ModelProto, path: str, staging: Staging) -> list[str]:
         model, binary, files, destination = self._plan(model, path)
+        destination.refuse_data_file()
         pieces = self._in_format(model, binary)
         tidy = staging.has_leftovers or self._options.save_as_external_data
         old_locations = destination.old_locations if tidy else set()

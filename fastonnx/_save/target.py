@@ -35,6 +35,8 @@ def _names_descriptor(path: str) -> bool:
 def _is_stream(path: str) -> bool:
     try:
         mode = os.stat(path).st_mode
+    except NotADirectoryError:
+        raise
     except OSError:
         mode = stat.S_IFREG
     return not (stat.S_ISREG(mode) or stat.S_ISDIR(mode)) or _names_descriptor(path)
