@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 import zipfile
 
 import ml_dtypes
@@ -116,3 +117,23 @@ def test_an_export_destroys_nothing(tmp_path):
     assert "gone.bin" in failure("weights", path, "-o", output)
     assert ".safetensors or .npz" in failure("weights", path, "-o", path)
     assert (data.read_bytes(), output.read_bytes(), len(os.listdir(tmp_path))) == (bytes(8), b"old", 3)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX permissions")
+@pytest.mark.parametrize("name", ["w.npz", "w.safetensors"])
+def test_an_export_has_the_permissions_of_any_other_file(tmp_path, name):
+    output = tmp_path / name
+    (tmp_path / "other").touch()
+    report("weights", SAMPLE, "-o", output)
+    assert output.stat().st_mode == (tmp_path / "other").stat().st_mode
+    output.chmod(0o640)
+    report("weights", SAMPLE, "-o", output)
+    assert output.stat().st_mode & 0o777 == 0o640
+
+
+def test_an_export_needs_a_local_file(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    os.mkdir("folder.npz")
+    assert "'folder.npz': This is a folder" in failure("weights", SAMPLE, "-o", "folder.npz")
+    assert "Cannot save to the URL" in failure("weights", SAMPLE, "-o", "memory://bucket/w.npz")
+    assert os.listdir() == ["folder.npz"]

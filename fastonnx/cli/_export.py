@@ -15,6 +15,8 @@ import numpy as np
 from fastonnx._extras import require
 from fastonnx._messages import TensorProto
 from fastonnx._progress import progress
+from fastonnx._save.staging import Staging
+from fastonnx._save.target import Target
 from fastonnx._weights.ref import WeightRef
 from fastonnx.cli._errors import CommandError
 from fastonnx.cli._numbers import Advance, wider_type
@@ -63,9 +65,9 @@ def _blocks_as(dtype: np.dtype[Any], ref: WeightRef, advance: Advance) -> Iterat
         advance(block.nbytes)
 
 
-def _write_npz(path: str, refs: list[WeightRef], advance: Advance) -> None:
+def _write_npz(path: str, temporary: str, refs: list[WeightRef], advance: Advance) -> None:
     """As numpy.savez does, which would need every array at once, and cannot take one named `file`."""
-    with zipfile.ZipFile(path, "w") as archive:
+    with zipfile.ZipFile(temporary, "w") as archive:
         for ref in refs:
             with archive.open(f"{key_in(path, ref.name)}.npy", "w", force_zip64=True) as member:
                 if ref.data_type == TensorProto.STRING:
@@ -78,11 +80,11 @@ def _write_npz(path: str, refs: list[WeightRef], advance: Advance) -> None:
                     member.write(block)
 
 
-def _mapped_arrays(path: str, refs: list[WeightRef], advance: Advance) -> dict[str, NDArray[Any]]:
+def _mapped_arrays(path: str, folder: str, refs: list[WeightRef], advance: Advance) -> dict[str, NDArray[Any]]:
     """safetensors wants all arrays at once. Those that are not views of a file already become views of a new one."""
     arrays: dict[str, NDArray[Any]] = {}
     spooled = []
-    with tempfile.TemporaryFile(dir=os.path.dirname(path)) as spool:
+    with tempfile.TemporaryFile(dir=folder) as spool:
         for ref in refs:
             dtype = type_in(path, ref)
             if (dtype == ref.dtype and ref._is_view()) or not ref.size:
@@ -97,11 +99,11 @@ def _mapped_arrays(path: str, refs: list[WeightRef], advance: Advance) -> dict[s
     return arrays
 
 
-def _write_safetensors(path: str, refs: list[WeightRef], advance: Advance) -> None:
+def _write_safetensors(path: str, temporary: str, refs: list[WeightRef], advance: Advance) -> None:
     library = require("safetensors.numpy", "safetensors", "Writing a .safetensors file")
-    arrays = _mapped_arrays(path, refs, advance)
+    arrays = _mapped_arrays(path, os.path.dirname(temporary), refs, advance)
     try:
-        library.save_file(arrays, path)
+        library.save_file(arrays, temporary)
     except Exception as error:  # its one error type stands for a full disk too
         raise CommandError(f"safetensors could not write the file: {error}") from error
     for ref in refs:
@@ -109,12 +111,18 @@ def _write_safetensors(path: str, refs: list[WeightRef], advance: Advance) -> No
 
 
 def export(refs: list[WeightRef], path: str) -> None:
-    """The path holds its old file until the new one is complete."""
-    folder, name = os.path.split(os.path.abspath(path))
-    os.makedirs(folder, exist_ok=True)
+    """As with `save`, the path holds its old file until the new one is complete, and keeps its permissions."""
+    final = Target(path).path
+    if final is None:
+        raise CommandError(f"{path!r} is not a regular file, which an export needs.")
     write = _write_npz if _is_npz(path) else _write_safetensors
     total = sum(ref.nbytes for ref in refs) if _is_npz(path) else None
-    with tempfile.TemporaryDirectory(dir=folder, prefix=".fastonnx-") as scratch:
-        with progress(f"Writing {name!r}", total) as advance:
-            write(os.path.join(scratch, name), refs, advance)
-        os.replace(os.path.join(scratch, name), path)
+    with Staging(final) as staging:
+        if staging.has_leftovers:
+            staging.sweep((), ())
+        temporary = staging.write(final, (), sync=False)
+        mode = os.stat(temporary).st_mode
+        with progress(f"Writing {os.path.basename(path)!r}", total) as advance:
+            write(path, temporary, refs, advance)
+        os.chmod(temporary, mode)  # safetensors puts a private file of its own there
+        staging.rename(temporary, final)
