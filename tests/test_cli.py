@@ -208,3 +208,24 @@ def test_inspect_imports_nothing_heavy():
     modules = subprocess.check_output([sys.executable, "-c", script], text=True).splitlines()[-1].split()
     assert "fastonnx.cli.inspect" in modules
     assert not {"rich", "ml_dtypes", "onnx", "fsspec"} & set(modules)
+
+
+@posix_only
+def test_bars_give_way_to_names_on_a_narrow_terminal():
+    shown = re.sub(r"\x1b\[[\d;]*m", "", on_terminal("inspect", SAMPLE, columns=50))
+    assert re.search(r"^encoder +2 +544 +2.2 kB +80%", shown, re.MULTILINE)
+
+
+@posix_only
+def test_closed_standard_streams():
+    def closing(descriptor, *arguments):
+        result = spawn(*arguments, preexec_fn=lambda: os.close(descriptor), text=True)
+        return result.returncode, result.stdout + result.stderr
+
+    assert closing(1, "convert", SAMPLE, "out.onnx") == (0, "")
+    assert closing(2, "convert", "gone.onnx", "-") == (2, "")
+    assert "is empty" in closing(0, "inspect", "-")[1]
+
+
+def test_a_usage_error_shows_no_credentials():
+    assert "secret" not in failure("inspect", SAMPLE, "memory://user:secret@bucket/m.onnx?key=secret")

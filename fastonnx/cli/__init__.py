@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import fastonnx
+from fastonnx._remote.urls import scrubbed
 from fastonnx.cli._errors import describe
 from fastonnx.cli._text import safe
 
@@ -36,7 +37,7 @@ def _complain(message: object, *_: object, **__: object) -> None:
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        _complain(f"{message} (see `{self.prog} --help`)")
+        _complain(f"{scrubbed(message, '')} (see `{self.prog} --help`)")
         raise SystemExit(TROUBLE)
 
 
@@ -55,7 +56,15 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
     return parser.parse_args(arguments or ["--help"])
 
 
+def _open_closed_streams() -> None:
+    """Python has None for a stream that was closed at the start, as by `>&-`."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115 (it stays open)
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
+    _open_closed_streams()
     try:
         options = _parse(sys.argv[1:] if arguments is None else arguments)
         program = getattr(options, "start_program", None)  # the user's own, which nothing here may affect

@@ -16,6 +16,7 @@ MAX_STYLED_ROWS = 1000  # rich takes about a millisecond a row
 MAX_PADDING = 120  # or one long name would make every row as long
 GAP = "  "
 BAR_WIDTH = 20
+BESIDE_BAR = 60  # columns that the rest of its row needs
 
 
 class Column(NamedTuple):
@@ -34,10 +35,11 @@ def _console() -> Console:
 
 
 def bar(share: float) -> str:
-    """A bar for a share between 0 and 1."""
+    """A bar for a share between 0 and 1. On a narrow terminal it is shorter, or the names would have no room."""
+    width = min(BAR_WIDTH, max(_console().width - BESIDE_BAR, 0)) if sys.stdout.isatty() else BAR_WIDTH
     if not (sys.stdout.isatty() and _console().encoding.startswith("utf")):
-        return "#" * round(share * BAR_WIDTH)
-    whole, eighths = divmod(round(share * BAR_WIDTH * 8), 8)
+        return "#" * round(share * width)
+    whole, eighths = divmod(round(share * width * 8), 8)
     return ("█" * whole + " ▏▎▍▌▋▊▉"[eighths]).rstrip()
 
 
@@ -103,7 +105,7 @@ def _print_styled(columns: Sequence[Column], rows: list[list[str]], has_titles: 
             justify="right" if column.right else "left",
             no_wrap=not column.folds,
             overflow="fold",
-            min_width=column.width,
+            min_width=column.width if _console().width >= BESIDE_BAR else 0,  # rich would crop the last columns
         )
     for row in rows:
         table.add_row(*row)
