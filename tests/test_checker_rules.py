@@ -7,6 +7,7 @@ from checker_models import array, assert_same_verdict, branch, function, info, r
 from onnx import AttributeProto as A
 from onnx import TensorProto as T
 from onnx import TypeProto, helper
+from oracle import SAMPLE
 
 import fastonnx
 
@@ -485,3 +486,11 @@ def test_newer_opset_is_named():
         assert "opset 999 is newer than" in str(problem)
     (problem,) = fastonnx.validate(edited(change("", ir_version=99)))
     assert "IR version 99 is newer than" in str(problem)
+
+
+def test_an_import_without_a_version_is_one_fault():
+    model = fastonnx.load(SAMPLE)
+    model.opset_import[0].ClearField("version")
+    [problem] = fastonnx.validate(model)
+    assert assert_same_verdict(model.SerializeToString()).code == problem.code
+    assert "set the `version`" in str(problem)

@@ -97,6 +97,9 @@ def check_operator(
 
 def _unregistered(op_type: str, domain: str, version: int, registry: OperatorRegistry) -> Problem:
     sentence = f"opset {version} of the domain {domain!r} has no such operator"
+    if version < 1:  # then it has none, and the import is the one fault
+        sentence += "; versions start at 1, so set the `version` in `opset_import`"
+        return Problem("operator-not-registered", sentence, op_type, cause=(domain, version))
     if domain == "ai.onnx":
         sentence += "; a node names the default domain as ''"
     elif registry.get(op_type, sys.maxsize, domain):
