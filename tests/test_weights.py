@@ -172,3 +172,14 @@ def test_load_options_are_never_ignored(tmp_path, monkeypatch):
     for function in (fastonnx.weights, fastonnx.validate):
         with pytest.raises(TypeError, match="'offset_unit' is an option of `load`"):
             function(fastonnx.load(path), offset_unit="pages")
+
+
+def test_an_error_says_which_unnamed_tensor_is_broken():
+    node = constant("scale", floats(4))
+    node.attribute[0].t.dims[0] = 5
+    weights = fastonnx.weights(model_of([node]))
+    with pytest.raises(fastonnx.TensorError, match=r"The tensor at graph.node\[0\].attribute\[0\].t .* needs 20"):
+        weights["scale"]
+    for read in (weights.ref("scale").numpy, lambda: list(weights.ref("scale").blocks())):
+        with pytest.raises(fastonnx.TensorError, match=r"weight 'scale'.* needs 20"):
+            read()

@@ -18,6 +18,7 @@ from fastonnx._weights import portable
 from fastonnx._weights.holders import Holder, Kind, Value, kind_of, layout_of, name_of, type_name, value_of
 from fastonnx._weights.reading import blocks, is_view, raw_payload, read, select, stored_size
 from fastonnx._weights.users import User, Users
+from fastonnx.errors import TensorError
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike, NDArray
@@ -168,14 +169,26 @@ class WeightRef(Snapshot):
         if payload := raw_payload(self._weight.value()):
             payload.source.verify()
 
+    def _with_name(self, error: TensorError) -> TensorError:
+        """A Constant's tensor has no name, and the copy that a ref reads has no place in the model."""
+        if not any(error.names):
+            error.args, error.names, error.path = (f"In the weight {self.name!r}: {error}",), (self.name,), self.path
+        return error
+
     def numpy(self, *, aligned: bool = False) -> NDArray[Any]:
         """The values, as `numpy_helper.to_array` gives them: a read-only view of the file where that can be."""
-        array = read(self._weight.value())
+        try:
+            array = read(self._weight.value())
+        except TensorError as error:
+            raise self._with_name(error) from None
         return array.copy() if aligned and not array.flags.aligned else array
 
     def blocks(self) -> Iterator[NDArray[Any]]:
         """The flattened values as small consecutive arrays, for a weight of any size in little memory."""
-        return blocks(self._weight.value(), self.size)
+        try:
+            yield from blocks(self._weight.value(), self.size)
+        except TensorError as error:
+            raise self._with_name(error) from None
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         array = self.numpy()

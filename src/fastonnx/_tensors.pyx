@@ -57,9 +57,11 @@ for number, data_type in DATA_TYPES.items():
 
 
 cdef object failure(Record tensor, str problem, expected=None, actual=None):
+    path = tensor._path or None
+    subject = f"Tensor {tensor.name!r}" if tensor.name or not path else f"The tensor at {path}"
     return TensorError(
-        f"Tensor {tensor.name!r} {problem}.",
-        file=tensor.source.name, path=tensor._path or None, names=(tensor.name,), expected=expected, actual=actual,
+        f"{subject} {problem}.",
+        file=tensor.source.name, path=path, names=(tensor.name,), expected=expected, actual=actual,
     )
 
 
