@@ -317,6 +317,7 @@ cdef int merge_bytes(Record record, Source source, int64_t start, int64_t end) e
     cdef Cursor cursor = Cursor(source.data, start, end)
     cdef Token token
     cdef Field* field
+    cdef Vector vector
     while cursor.position < end:
         if read_field(&cursor, &token) != OK:
             source.corrupt(token.head)
@@ -326,4 +327,11 @@ cdef int merge_bytes(Record record, Source source, int64_t start, int64_t end) e
                 merge(record, new_record(record.schema, record.depth, source, start, token.head))
             merge_bytes(child_record(record, field), source, token.start, cursor.position)
             start = cursor.position
+        elif field.kind == MESSAGE and start == token.head and record.present & field.bit:  # spares a record
+            vector = child_vector(record, field)
+            edit_items(vector)
+            insert_span(vector, vector.count, source, token.start, cursor.position, token.start - token.head)
+            start = cursor.position
+    if start == end and record.source is source:
+        return edit(record)
     return merge(record, new_record(record.schema, record.depth, source, start, end))
