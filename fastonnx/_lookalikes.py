@@ -7,6 +7,12 @@ from fastonnx.errors import DecodeError
 HEAD_SIZE = 256
 LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 IS_LFS_POINTER = "It is a Git LFS pointer, not the file itself: run `git lfs pull`, or download the real file."
+_TEXT_STARTS = {
+    b"ir_version:": "textproto",
+    b'{"ir_version"': "json",
+    b'{"irVersion"': "json",
+    b"<ir_version:": "onnxtxt",
+}
 
 
 def identify(head: bytes) -> str | None:
@@ -29,8 +35,19 @@ def identify(head: bytes) -> str | None:
     return None
 
 
+def _text_format(head: bytes) -> str | None:
+    """Each of the text forms starts with the IR version."""
+    text = b"".join(head.removeprefix(b"\xef\xbb\xbf").split())
+    return next((format for start, format in _TEXT_STARTS.items() if text.startswith(start)), None)
+
+
 def explain(error: DecodeError, head: bytes) -> None:
     """Make an error say what the file is instead, if its first bytes tell."""
+    subject = "The data" if error.file is None else repr(error.file)
     if kind := identify(head):
-        error.args = (f"{'The data' if error.file is None else repr(error.file)} is not ONNX. {kind}",)
-        error.expected = error.actual = None
+        error.args = (f"{subject} is not ONNX. {kind}",)
+    elif format := _text_format(head):
+        error.args = (f"{subject} is a model in a text form: load it with format={format!r}.",)
+    else:
+        return
+    error.expected = error.actual = None

@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -229,3 +230,11 @@ def test_closed_standard_streams():
 
 def test_a_usage_error_shows_no_credentials():
     assert "secret" not in failure("inspect", SAMPLE, "memory://user:secret@bucket/m.onnx?key=secret")
+
+
+@pytest.mark.filterwarnings("ignore:The onnxtxt format is experimental")
+@pytest.mark.parametrize("form", ["textproto", "json", "onnxtxt"])
+def test_text_under_another_name_says_which_format_to_pass(form):
+    onnx.save(onnx.load(SAMPLE), "model.txt", form)
+    assert f"load it with --format {form}." in failure("inspect", "model.txt")
+    assert f"--format {form}".encode() in spawn("inspect", "-", input=Path("model.txt").read_bytes()).stderr

@@ -8,7 +8,7 @@ from fastonnx.errors import FastOnnxError
 
 # The library's advice names its keyword arguments. Quoted text comes from the user or a file, and is left alone.
 _KEYWORD = re.compile(
-    r"""\b(data_dir|offset_unit|storage_options)=(?:'(\w+)')?|save_as_external_data=False"""
+    r"""\b(format|data_dir|offset_unit|storage_options)=(?:'(\w+)')?|save_as_external_data=False"""
     r"""|(?<!\w)'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 )
 
