@@ -1,5 +1,7 @@
 """`fastonnx.weights`: the mapping, its keys, and `replace`."""
 
+import copy
+import pickle
 import subprocess
 import sys
 
@@ -183,3 +185,13 @@ def test_an_error_says_which_unnamed_tensor_is_broken():
     for read in (weights.ref("scale").numpy, lambda: list(weights.ref("scale").blocks())):
         with pytest.raises(fastonnx.TensorError, match=r"weight 'scale'.* needs 20"):
             read()
+
+
+def test_a_copy_of_the_mapping_belongs_to_its_own_model():
+    weights = fastonnx.weights(holding(w=floats(10_000)))
+    pickled = pickle.dumps(weights)
+    assert len(pickled) < 41_000
+    for other in (pickle.loads(pickled), copy.deepcopy(weights)):
+        other.replace("w", floats(10_000, seed=1))
+        assert_same_array(fastonnx.weights(other.model)["w"], floats(10_000, seed=1))
+    assert_same_array(weights["w"], floats(10_000))

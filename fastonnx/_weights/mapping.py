@@ -72,6 +72,9 @@ class Weights(Mapping[str, "NDArray[Any]"]):
     __eq__ = object.__eq__
     __hash__ = object.__hash__
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Weights, (self.model,)  # copied one by one, the holders would no longer be the model's own
+
     def __repr__(self) -> str:
         return f"<Weights: {len(self):,} of the graph {self.model.graph.name!r}>"
 
