@@ -91,3 +91,9 @@ def test_reference():
 def test_subgraph_is_the_live_message():
     node = fastonnx.NodeProto.FromString(helper.make_node("Op", [], [], g=VALUES["g"]).SerializeToString())
     assert fastonnx.attributes(node)["g"] is node.attribute[0].g
+
+
+def test_text_that_is_not_utf8_has_its_code():
+    with pytest.raises(checker.AttributeTextError) as caught:
+        fastonnx.attributes(fastonnx.NodeProto(attribute=[A(name="a", s=b"\xff")]))
+    assert caught.value.code == "attribute-not-text"

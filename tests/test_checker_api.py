@@ -229,7 +229,7 @@ def test_full_check_names_each_failing_node():
         ("graph.node[0]", ()),
         ("graph.node[3]", ("flip\x1b",)),
     ]
-    assert all(str(problem).isprintable() for problem in problems)
+    assert all(str(problem).isprintable() and problem.code == "shape-inference-failed" for problem in problems)
 
 
 def test_infer_shapes_gives_onnxs_result():

@@ -143,7 +143,8 @@ def file_constant(name, value):
 def test_file_constant(write):
     pages = [file_constant(f"c{page}", at(f"offset={page}")) for page in range(2)]
     path = write(nodes=pages, value_info=[info("c0")])
-    assert len(fastonnx.validate(path)) == 1  # as bytes they overlap, and as pages they do not fit
+    [problem] = fastonnx.validate(path)  # as bytes they overlap, and as pages they do not fit
+    assert problem.code == "external-data-offset-unit-unknown"
     (path.parent / "data.bin").write_bytes(bytes(4096 + 8))
     assert fastonnx.validate(path, full_check=True) == fastonnx.validate(fastonnx.load(path)) == []
     path = write(nodes=[file_constant("c", at("offset=2"))])
