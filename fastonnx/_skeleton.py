@@ -10,8 +10,8 @@ import itertools
 from collections.abc import Iterator
 from typing import Generic, TypeVar
 
-from fastonnx._external.references import is_file_constant, is_reference
-from fastonnx._external.resolve import attach, external_payload, external_tensors
+from fastonnx._external.references import is_reference
+from fastonnx._external.resolve import external_tensors
 from fastonnx._message import Message
 from fastonnx._messages import (
     AttributeProto,
@@ -118,18 +118,6 @@ def _scopes(tensor: TensorProto) -> list[type[Message]]:
             scopes.append(type(holder))
         holder = holder._parent
     return scopes
-
-
-def attach_data(tensors: list[TensorProto], base_dir: str = "") -> None:
-    """Resolve references. Other libraries know no FileConstant, so such a node becomes a Constant."""
-    payloads = [external_payload(tensor, base_dir) for tensor in tensors]  # an offset's unit depends on its neighbours
-    for tensor, payload in zip(tensors, payloads, strict=True):
-        attach(tensor, payload)
-        node = tensor._parent and tensor._parent._parent
-        if type(node) is NodeProto and is_file_constant(tensor):
-            node.op_type, node.domain = "Constant", ""
-            for attribute in [attribute for attribute in node.attribute if attribute.name != "value"]:
-                node.attribute.remove(attribute)
 
 
 def lend(model: ModelProto, *, nested: bool) -> dict[str, memoryview]:

@@ -48,25 +48,32 @@ def _fill_sparse(sparse: SparseTensorProto, array: NDArray[Any]) -> None:
     sparse.dims[:] = array.shape
 
 
-def make_constant(node: NodeProto, tensor: TensorProto) -> None:
-    """Turn a Constant or FileConstant node into the standard Constant with this value."""
-    attribute = AttributeProto(name="value", type=AttributeProto.TENSOR, t=tensor)
+def _make_standard(node: NodeProto) -> None:
     if node.op_type == FILE_CONSTANT:
         node.op_type = CONSTANT
         node.ClearField("domain")
         node.ClearField("input")
-    node.ClearField("attribute")
-    node.attribute.append(attribute)
+
+
+def attach_data(tensors: list[TensorProto], base_dir: str = "") -> None:
+    """Resolve references. Other libraries know no FileConstant, so such a node becomes a Constant."""
+    payloads = [external_payload(tensor, base_dir) for tensor in tensors]  # an offset's unit depends on its neighbours
+    for tensor, payload in zip(tensors, payloads, strict=True):
+        attach(tensor, payload)
+        node = tensor._parent and tensor._parent._parent
+        if type(node) is NodeProto and is_file_constant(tensor):
+            _make_standard(node)
+            for attribute in node.attribute[:]:
+                if attribute is tensor._parent:
+                    attribute.type = AttributeProto.TENSOR
+                else:
+                    node.attribute.remove(attribute)
 
 
 def standardise_file_constants(model: ModelProto) -> int:
     """Turn every FileConstant node into a Constant that shares its bytes, and return how many there were."""
-    found = [(tensor, external_payload(tensor)) for tensor in external_tensors(model) if is_file_constant(tensor)]
-    for tensor, payload in found:
-        attach(tensor, payload)
-        node = tensor._parent and tensor._parent._parent
-        assert isinstance(node, NodeProto)
-        make_constant(node, tensor)
+    found = list(filter(is_file_constant, external_tensors(model)))
+    attach_data(found)
     if found and not any(opset.domain in ("", "ai.onnx") for opset in model.opset_import):
         model.opset_import.add(domain="", version=_CONSTANT_OPSET)
     return len(found)
@@ -75,7 +82,10 @@ def standardise_file_constants(model: ModelProto) -> int:
 def put(holder: Holder, array: NDArray[Any]) -> None:
     value = value_of(holder)
     if isinstance(holder, NodeProto) and (holder.op_type == FILE_CONSTANT or isinstance(value, AttributeProto)):
-        make_constant(holder, from_array(array))
+        attribute = AttributeProto(name="value", type=AttributeProto.TENSOR, t=from_array(array))
+        _make_standard(holder)
+        holder.ClearField("attribute")
+        holder.attribute.append(attribute)
     elif isinstance(value, SparseTensorProto):
         _fill_sparse(value, array)
     elif isinstance(value, TensorProto):

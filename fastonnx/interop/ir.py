@@ -15,8 +15,8 @@ from fastonnx._external.resolve import attach, external_payload, external_tensor
 from fastonnx._extras import require
 from fastonnx._load import File, as_model
 from fastonnx._messages import ModelProto, SparseTensorProto, TensorProto
-from fastonnx._skeleton import attach_data
 from fastonnx._tensors import raw_byte_count
+from fastonnx._weights.replacing import attach_data
 from fastonnx.errors import TensorError
 from fastonnx.interop.protobuf import to_onnx
 from fastonnx.numpy_helper import to_array

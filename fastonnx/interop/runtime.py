@@ -20,6 +20,7 @@ from fastonnx._extras import require
 from fastonnx._load import File, as_model
 from fastonnx._messages import ModelProto, NodeProto
 from fastonnx._raw import MAX_MESSAGE_SIZE
+from fastonnx._weights.replacing import attach_data
 from fastonnx.interop.copies import download
 
 if TYPE_CHECKING:
@@ -90,7 +91,7 @@ def to_onnxruntime(model: ModelProto | File, **session_arguments: Any) -> Infere
     load_options = {name: session_arguments.pop(name) for name in _LOAD_OPTIONS if name in session_arguments}
     given = session_arguments.pop("sess_options", None)
     skeleton = copy.copy(as_model(model, **load_options))
-    _skeleton.attach_data(external_tensors(skeleton), _data_folder(given))  # by our rule on paths, not by its own
+    attach_data(external_tensors(skeleton), _data_folder(given))  # by our rule on paths, not by its own
     download(skeleton)
     own = _own_options(onnxruntime, given, skeleton)
     lent = {} if own is None else _skeleton.lend(skeleton, nested=False)  # it borrows for the main graph only
