@@ -256,6 +256,15 @@ cdef int put_occurrences(Sink* sink, Record record, Field* field) except -1:
     return 0
 
 
+cdef inline int put_unedited_text(Sink* sink, Field* field, Source source, int64_t start, int64_t end) except -1:
+    """A short value mostly has the very head that would be written, and then joins the range before it."""
+    if field.tag | (end - start) < 0x80 and start >= 2:
+        if source.data[start - 2] == field.tag and source.data[start - 1] == end - start:
+            return put_range(sink, source, start - 2, end)
+    put_tagged(sink, field.tag, end - start)
+    return put_range(sink, source, start, end)
+
+
 cdef inline int put_field(Sink* sink, Record record, Field* field) except -1:
     cdef Slot* slot = record.slots + field.index
     cdef PyObject* held = <PyObject*>slot.cell
@@ -274,8 +283,7 @@ cdef inline int put_field(Sink* sink, Record record, Field* field) except -1:
     elif held != NULL:
         return put_text(sink, field, <object>held)
     else:
-        put_tagged(sink, field.tag, slot.end - slot.start)
-        return put_range(sink, record.source, slot.start, slot.end)
+        return put_unedited_text(sink, field, record.source, slot.start, slot.end)
     return put_occurrences(sink, record, field)
 
 

@@ -92,6 +92,13 @@ cdef inline bint is_edited(Cell cell) noexcept:
     return is_object(cell) and (<Part><PyObject*>cell).flags & EDITED
 
 
+cdef inline PyObject* leave_parent(Part part) noexcept:
+    """For a dying part, which is never owned: nothing can find it again. The caller releases the parent, last."""
+    if part.parent != NULL:
+        part.cell[0] = part.displaced
+    return part.parent
+
+
 cdef inline Slot* slots_of(Record record) except NULL:
     while unlikely(record.slots == NULL):  # building can release an ancestor, and so let others replace the content
         build_slots(record)

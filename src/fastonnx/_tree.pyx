@@ -32,11 +32,6 @@ cdef uint64_t edits = 0
 cdef class Part:
     """A message or a container."""
 
-    def __dealloc__(self):
-        if self.parent != NULL:  # it is not owned, or it would not be dying
-            self.cell[0] = self.displaced
-            Py_XDECREF(self.parent)
-
 
 @cython.no_gc
 cdef class Record(Part):
@@ -50,13 +45,12 @@ cdef class Record(Part):
             self.schema, constructing = constructing, NULL
 
     def __dealloc__(self):
+        cdef PyObject* parent = leave_parent(self)
         if self.slots != NULL:
-            if self.parent != NULL:  # nothing released below may find this record again
-                self.cell[0] = self.displaced
-                self.cell = &self.displaced
             if self.holds:
                 clear_fields(self, self.holds)
             PyMem_Free(self.slots)
+        Py_XDECREF(parent)
 
     # These two need the layers above, so Message defines them.
 

@@ -15,7 +15,7 @@ from fastonnx._schema cimport MESSAGE, is_number, is_text, is_varint
 from fastonnx._source cimport MIN_HOLE
 from fastonnx._system cimport prefer_huge_pages
 from fastonnx._tree cimport (
-    NOTHING, WORTH_KEEPING, Slot, construct, is_object, keep, link, new_record, slots_of, touch, unlink,
+    NOTHING, WORTH_KEEPING, Slot, construct, is_object, keep, leave_parent, link, new_record, slots_of, touch, unlink,
 )
 from fastonnx._values cimport number_load, number_store, text_decode
 from fastonnx._varints cimport MIN_RUN, count_varints, decode_run, decode_varints
@@ -33,15 +33,14 @@ cdef class Vector(Part):
             raise TypeError("a repeated field cannot be made apart from its message")
 
     def __dealloc__(self):
+        cdef PyObject* parent = leave_parent(self)
         if self.items != NULL and self.capacity:
-            if self.parent != NULL:  # nothing released below may find this vector again
-                self.cell[0] = self.displaced
-                self.cell = &self.displaced
             if not is_number(self.field):
                 close_gap(self)
                 unlink_items(self.field, self.items, self.count)
                 release_items(self.field, self.items, self.count)
             PyMem_Free(self.items)
+        Py_XDECREF(parent)
 
 
 cdef void register_containers(type scalars, type messages) noexcept:
@@ -258,7 +257,7 @@ cdef void relink(Vector vector, char* items, int64_t count) noexcept:
 
 
 cdef void move_gap(Vector vector, int64_t index) noexcept:
-    cdef int64_t count = abs(index - vector.gap)
+    cdef int64_t count = max(index - vector.gap, vector.gap - index)
     cdef int64_t size = vector.item_size if vector.order == NULL else 4
     cdef char* low = vector.items if vector.order == NULL else <char*>vector.order
     cdef char* high
@@ -278,8 +277,9 @@ cdef void close_gap(Vector vector) noexcept:
     """Make the items one run, in their order."""
     if vector.order != NULL:
         end_order(vector)
-    move_gap(vector, vector.count)
-    vector.gap_size = 0
+    if vector.gap_size:
+        move_gap(vector, vector.count)
+    vector.gap, vector.gap_size = vector.count, 0
 
 
 cdef int begin_order(Vector vector) except -1:
