@@ -17,6 +17,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from oracle import SAMPLE, assert_same, assert_same_array
+from processes import plain_build_only
 from server import Server
 from weighty import DATA, WEIGHTY
 from wire import delimited, random_encoding, tag, varint
@@ -327,6 +328,7 @@ def model_of_ones(count, megabytes):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@plain_build_only("the sanitizer's allocator holds more memory than these limits allow")
 class TestMemory:
     def test_a_model_larger_than_memory_is_read_to_the_end(self):
         total = "sum(fastonnx.numpy_helper.to_array(t)[::4096].sum(dtype=int) for _, t in fastonnx.stream(pipe))"
