@@ -13,6 +13,7 @@ import pytest
 from commands import COMMAND, failure, on_terminal, report, run, spawn
 from onnx import helper, numpy_helper
 from oracle import SAMPLE, assert_same_array
+from processes import plain_build_only
 from server import Server
 from weight_models import declared, every_kind, external, floats, holding, model_of, saved
 
@@ -174,6 +175,7 @@ def test_urls_fetch_only_what_is_needed(tmp_path):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="RLIMIT_DATA counts mappings on Linux")
+@plain_build_only("the sanitizer maps more memory than the limit allows")
 def test_memory_does_not_grow_with_the_weights():
     size = 96 << 20
     for name in ("a", "b"):

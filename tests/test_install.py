@@ -20,7 +20,8 @@ RUN = ["-m", "fastonnx", "run"]
 
 
 def python(folder, *arguments, status=0):
-    done = subprocess.run([sys.executable, *map(str, arguments)], cwd=folder, capture_output=True, text=True)
+    command, environment = [sys.executable, *map(str, arguments)], os.environ | {"PYTHONSAFEPATH": ""}
+    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
     assert done.returncode == status, done.stderr
     return done
 

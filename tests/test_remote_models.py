@@ -110,6 +110,13 @@ def test_locations_are_text(place):
         assert_same_array(to_array(tensor), expected)
 
 
+def test_two_spellings_of_a_location_open_it_once(server):
+    server.latency = 0.05
+    publish(server.root, {"model.onnx": model_with("data", "./data", "././data"), "data": VALUES})
+    fastonnx.load(f"{server.url}/model.onnx")
+    assert [request.path for request in server.requests].count("/data") == 1
+
+
 def test_a_location_cannot_leave_the_folder(server):
     publish(server.root, {"secret": VALUES})
     secret = server.root / "secret"

@@ -7,6 +7,7 @@ import posixpath
 from collections.abc import Generator, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from threading import Lock
 
 from fastonnx import _lookalikes
 from fastonnx._external.folders import check_syntax
@@ -128,6 +129,7 @@ class RemoteFolder:
         self.path = address.name if address.url_is_folder else address.name.rpartition("/")[0]
         self._address = address
         self._files: dict[str, Source] = {}
+        self._opening: dict[str, Lock] = {}
 
     def open_ahead(self, tensors: Iterable[TensorProto]) -> None:
         """Some models have a file for each tensor: wait for their round trips together."""
@@ -147,8 +149,9 @@ class RemoteFolder:
         for name in names:
             address = self._address._replace(location=name)
             try:
-                if name not in self._files:
-                    self._files.setdefault(name, _open_data_file(address))  # one source, whichever thread wins
+                with self._opening.setdefault(name, Lock()):  # or one thread reads what a cache is writing for another
+                    if name not in self._files:
+                        self._files[name] = _open_data_file(address)
                 return self._files[name]
             except FileNotFoundError:
                 continue
