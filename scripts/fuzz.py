@@ -1,4 +1,4 @@
-"""The coverage-guided fuzzer. Arguments are libFuzzer's; name a file to run that input alone.
+"""The coverage-guided fuzzer. Arguments are libFuzzer's; name a file to run that input alone, with symbols.
 
     python scripts/sanitized.py scripts/fuzz.py -max_total_time=1200
 
@@ -38,11 +38,11 @@ def preload_mutator() -> None:
     library, preloaded = str(next(Path(atheris.__file__).parent.glob("custom_mutator*.so"))), os.environ["LD_PRELOAD"]
     if library not in preloaded:
         os.execve(sys.executable, sys.orig_argv, os.environ | {"LD_PRELOAD": f"{preloaded} {library}"})
-    del os.environ["LD_PRELOAD"]  # the symbolizer is not a Python program
 
 
 def main(arguments: list[str]) -> None:
-    preload_mutator()
+    if all(argument.startswith("-") for argument in arguments):  # the symbolizer cannot start with it
+        preload_mutator()
     warnings.simplefilter("ignore", UserWarning)  # of opsets that are too new
     corpus = OUTPUT / "corpus"
     corpus.mkdir(parents=True, exist_ok=True)
