@@ -10,6 +10,7 @@ import onnx
 import pytest
 from commands import on_terminal, run
 from fuzz_target import children
+from google.protobuf import text_format
 from test_checker_rules import FAULTS, edited
 from weight_models import every_kind
 
@@ -97,7 +98,7 @@ def test_commands(model, share):
     "name",
     [
         "../a\\b\x1b\x9b\r",
-        pytest.param("a\u202eb", marks=pytest.mark.xfail(reason="bidi controls are not escaped in an .npz yet")),
+        "a\u202eb",
     ],
 )
 def test_members_of_an_archive(model, name):
@@ -129,3 +130,11 @@ def test_on_a_terminal(model, command):
     assert_text(re.sub(r"\x1b\[([\d;]*m|\?25[lh]|2K|1A)|\r", "", shown))  # its own colours and progress bar
     assert "Traceback" not in shown
     assert "\N{SMILING FACE WITH OPEN MOUTH AND SMILING EYES}" not in shown
+
+
+def test_a_printed_message():
+    name = f"{HOSTILE} caf\u00e9 \u2030"
+    text = str(fastonnx.NodeProto(name=name))
+    assert text.removesuffix("\n").isprintable()
+    assert "caf\u00e9 \u2030" in text
+    assert text_format.Parse(text, onnx.NodeProto()).name == name

@@ -28,7 +28,7 @@ EXTENSIONS = (".safetensors", ".npz")
 MAX_PADDED_STRINGS = 1 << 28  # characters; numpy pads every string to the longest
 MAX_MEMBER_NAME = 0xFFFF  # bytes; zip's
 # A key of an .npz is the name of a file in a zip archive: it must not be a path, a drive, or another key + ".npy".
-_NOT_IN_FILE_NAMES = re.compile(r"[%/\\\x00-\x1f\x7f-\x9f]|(?<=^.):|\.(?=npy$)")
+_NOT_IN_FILE_NAMES = re.compile(r"[%/\\]|(?<=^.):|\.(?=npy$)")
 
 
 def _is_npz(path: str) -> bool:
@@ -38,7 +38,8 @@ def _is_npz(path: str) -> bool:
 def key_in(path: str, name: str) -> str:
     """The key that a weight has in the exported file."""
     if _is_npz(path):
-        return _NOT_IN_FILE_NAMES.sub(lambda match: "%2E" if match[0] == "." else quote(match[0], safe=""), name)
+        key = _NOT_IN_FILE_NAMES.sub(lambda match: "%2E" if match[0] == "." else quote(match[0], safe=""), name)
+        return key if key.isprintable() else "".join([each if each.isprintable() else quote(each) for each in key])
     return name + "_" if re.fullmatch("__metadata_{2,}", name) else name  # safetensors keeps one name for itself
 
 

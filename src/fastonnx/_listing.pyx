@@ -39,19 +39,21 @@ cdef inline Cursor last_occurrence(Entry* entry, Field* field) except *:
     return found
 
 
+cdef object string_at(Vector messages, int64_t index, Field* field):
+    """A singular string field of one item. The caller has called load(), and checked the index."""
+    cdef Entry* entry = <Entry*>item_at(messages, index)
+    if is_owned(entry.cell):
+        return getattr(<object><PyObject*>entry.cell, <object>field.name)
+    cdef Cursor text = last_occurrence(entry, field)
+    return text_decode(field, <Source>entry.source, text.position, text.end)
+
+
 def strings_of(Vector messages not None, str name):
     """One string field of every message."""
     cdef Field* field = string_field(messages, name)
     cdef list strings = []
-    cdef Entry* entry
-    cdef Cursor text
     while len(strings) < messages.count:
-        entry = <Entry*>item_at(messages, len(strings))
-        if is_owned(entry.cell):
-            strings.append(getattr(<object><PyObject*>entry.cell, name))
-        else:
-            text = last_occurrence(entry, field)
-            strings.append(text_decode(field, <Source>entry.source, text.position, text.end))
+        strings.append(string_at(messages, len(strings), field))
     return strings
 
 

@@ -1,14 +1,14 @@
 """What a tensor's `external_data` entries say. Compiled, because a load reads them for every weight."""
 
 cimport cython
-from cpython.object cimport PyObject
 from libc.stdint cimport INT64_MAX, int64_t, uint64_t
 
+from fastonnx._listing cimport string_at
 from fastonnx._schema cimport Field, field_of
 from fastonnx._source cimport Payload, Source, make_payload
 from fastonnx._tree cimport Record, clear_fields, set_number, set_object, slots_of
-from fastonnx._values cimport text_bytes, text_decode
-from fastonnx._vector cimport Vector, child_vector, entry_record, length, load
+from fastonnx._values cimport text_bytes
+from fastonnx._vector cimport Vector, child_vector, length, load
 
 from fastonnx._tensors import raw_byte_count
 from fastonnx.errors import ExternalDataError, TensorError
@@ -74,23 +74,13 @@ cpdef int64_t parse_count(tensor, str key, text) except -1:
     return count
 
 
-cdef object string_of(Record entry, Field* field):
-    if not entry.present & field.bit:
-        return ""
-    if entry.slots[field.index].cell:
-        return <object><PyObject*>entry.slots[field.index].cell
-    return text_decode(field, entry.source, entry.slots[field.index].start, entry.slots[field.index].end)
-
-
 cdef dict entries_of(Record tensor):
     cdef Vector vector = child_vector(tensor, EXTERNAL_DATA)
     cdef dict entries = {}
     cdef int64_t index = 0
     load(vector)
     while index < vector.count:
-        entry = entry_record(vector, index)
-        slots_of(entry)
-        entries[string_of(entry, KEY)] = string_of(entry, VALUE)
+        entries[string_at(vector, index, KEY)] = string_at(vector, index, VALUE)
         index += 1
     return entries
 

@@ -9,7 +9,7 @@ from fastonnx._bits cimport unpack
 from fastonnx._schema cimport Field, field_named, field_of, is_varint
 from fastonnx._source cimport MIN_HOLE, BufferSource, Payload, Source
 from fastonnx._tree cimport Record, Slot, slots_of
-from fastonnx._vector cimport Vector, child_vector, length, read_numbers, sole_run
+from fastonnx._vector cimport Vector, child_vector, length, read_field_numbers, read_numbers, sole_run
 
 from fastonnx._dtypes import DATA_TYPES
 from fastonnx.errors import TensorError
@@ -91,7 +91,7 @@ cdef int read_layout(Record tensor, Layout* layout) except -1:
     if not 0 < number < MAX_TYPES or types[number].field == NULL:
         raise failure(tensor, f"has the undefined data type {number}", None, number)
     layout.type, layout.count = &types[number], 1
-    layout.rank = read_numbers(child_vector(tensor, DIMS), <char*>dims, MAX_RANK, 8)
+    layout.rank = read_field_numbers(tensor, DIMS, <char*>dims, MAX_RANK, 8)
     if layout.rank < 0:
         rank = len(tensor.dims[:])
         raise failure(tensor, f"has {rank} dimensions, and numpy allows {<int>MAX_RANK}", MAX_RANK, rank)

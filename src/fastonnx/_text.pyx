@@ -23,6 +23,15 @@ for code, letter in zip(b"\n\r\t\"'\\", b"nrt\"'\\"):
     escapes[<int>code] = letter
 
 
+cdef inline int control_size(const uint8_t* text, int64_t size) noexcept:
+    """The length of a C1 or bidirectional control at the start, or 0. Terminals obey those, so they are escaped."""
+    if size >= 2 and text[0] == 0xc2 and 0x80 <= text[1] < 0xa0:
+        return 2
+    if size >= 3 and text[0] == 0xe2:
+        return 3 * ((text[1] == 0x80 and 0xaa <= text[2] <= 0xae) or (text[1] == 0x81 and 0xa6 <= text[2] <= 0xa9))
+    return 0
+
+
 @cython.final
 cdef class Printer:
     cdef char* out
@@ -63,9 +72,8 @@ cdef class Printer:
 
     cdef int put_quoted(self, Field* field, const uint8_t* data, int64_t size) except -1:
         cdef char* out = self.room(4 * size + 3)
-        cdef int64_t index
+        cdef int64_t index, control_end = 0
         cdef uint8_t byte
-        cdef bint control = False
         cdef char escape
         out[0] = b'"'
         out += 1
@@ -73,10 +81,9 @@ cdef class Printer:
             byte = data[index]
             if byte < 0x80:
                 escape = escapes[byte]
-            else:  # C1 controls are escaped even in a string, since terminals obey them
-                escape = control
-                control = byte == 0xc2 and index + 1 < size and 0x80 <= data[index + 1] < 0xa0
-                escape |= control or field.kind == BYTES
+            else:
+                control_end = max(control_end, index + control_size(data + index, size - index))
+                escape = index < control_end or field.kind == BYTES
             if escape == 0:
                 out[0] = byte
                 out += 1

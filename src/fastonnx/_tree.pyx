@@ -18,7 +18,7 @@ from fastonnx._schema cimport (
 )
 from fastonnx._source cimport source_over
 from fastonnx._varints cimport MIN_RUN, skip_run
-from fastonnx._wire cimport DELIMITED, OK, Cursor, Token, lowest_bit, read_field, unlikely
+from fastonnx._wire cimport DELIMITED, OK, Cursor, Token, lowest_bit, prefetch, read_field, unlikely
 
 
 cdef Source NOTHING = source_over(b"")
@@ -92,6 +92,7 @@ cdef int build_slots(Record record) except -1:
         if unlikely(read_field(&cursor, &token) != OK):
             PyMem_Free(slots)
             return record.source.corrupt(token.head)
+        prefetch(cursor.data + cursor.position + 2048)  # jumping over content outruns the processor's own
         field = field_for(schema, &token)
         slot = slots + field.index
         seen += 1

@@ -38,6 +38,7 @@ cdef Vector child_vector(Record record, Field* field)
 cdef int64_t count_packed(Vector vector) except -1
 cdef bint sole_run(Vector vector, int64_t* start, int64_t* end) except -1
 cdef int64_t read_numbers(Vector vector, char* out, int64_t room, int width) except -2
+cdef int64_t read_field_numbers(Record record, Field* field, char* out, int64_t room, int width) except -2
 cdef int load_items(Vector vector) except -1
 cdef int edit_items(Vector vector) except -1
 cdef Record entry_record(Vector vector, int64_t index)

@@ -76,17 +76,17 @@ cdef Vector child_vector(Record record, Field* field):
     return vector
 
 
-cdef inline bint next_occurrence(Vector vector, Cursor* cursor, Token* token) except -1:
+cdef inline bint next_occurrence(Field* field, Source source, Cursor* cursor, Token* token) except -1:
     while cursor.position < cursor.end:
         if unlikely(read_field(cursor, token) != OK):
-            vector.source.corrupt(token.head)
-        if token.tag == vector.field.tag or token.tag == vector.field.tag & ~7 | DELIMITED:
+            source.corrupt(token.head)
+        if token.tag == field.tag or token.tag == field.tag & ~7 | DELIMITED:
             return True
     return False
 
 
-cdef inline Source run_source(Vector vector, int64_t* start, int64_t* end):
-    return vector.source.resident(start, end) if end[0] - start[0] >= MIN_HOLE else vector.source
+cdef inline Source run_source(Source source, int64_t* start, int64_t* end):
+    return source.resident(start, end) if end[0] - start[0] >= MIN_HOLE else source
 
 
 cdef int64_t count_packed(Vector vector) except -1:
@@ -94,12 +94,12 @@ cdef int64_t count_packed(Vector vector) except -1:
     cdef Token token
     cdef int64_t count = 0, start, end
     cdef Source source
-    while next_occurrence(vector, &cursor, &token):
+    while next_occurrence(vector.field, vector.source, &cursor, &token):
         if token.tag & 7 != DELIMITED:
             count += 1
         elif is_varint(vector.field):
             start, end = token.start, cursor.position
-            source = run_source(vector, &start, &end)
+            source = run_source(vector.source, &start, &end)
             if end > start and source.data[end - 1] >= 0x80:  # or a run of one unfinished number would look empty
                 vector.source.corrupt(token.head)
             count += count_varints(source.data + start, end - start)
@@ -118,16 +118,18 @@ cdef bint sole_run(Vector vector, int64_t* start, int64_t* end) except -1:
         return False
     cdef Cursor cursor = Cursor(vector.source.data, vector.start, vector.end)
     cdef Token token
-    if not next_occurrence(vector, &cursor, &token) or token.tag & 7 != DELIMITED:
+    if not next_occurrence(vector.field, vector.source, &cursor, &token) or token.tag & 7 != DELIMITED:
         return False
     start[0], end[0] = token.start, cursor.position
     return cursor.position == cursor.end
 
 
-cdef int64_t read_run(Vector vector, int64_t start, int64_t end, char* out, int64_t room, int width) except -2:
-    cdef Source source = run_source(vector, &start, &end)
+cdef int64_t read_run(
+    Field* field, Source source, int64_t start, int64_t end, char* out, int64_t room, int width
+) except -2:
+    source = run_source(source, &start, &end)
     cdef int64_t count = (end - start) // width
-    if not is_varint(vector.field):
+    if not is_varint(field):
         if count > room:
             return -1
         memcpy(out, source.data + start, count * width)
@@ -144,7 +146,7 @@ cdef int64_t read_numbers(Vector vector, char* out, int64_t room, int width) exc
 
     Return how many, or -1 if there are more than `room` or a packed one is malformed.
     """
-    cdef int64_t count = 0, run
+    cdef int64_t count
     if vector.loaded:
         if vector.count > room:
             return -1
@@ -155,11 +157,29 @@ cdef int64_t read_numbers(Vector vector, char* out, int64_t room, int width) exc
         elif vector.count:
             memcpy(out, vector.items, vector.count * width)
         return vector.count
-    cdef Cursor cursor = Cursor(vector.source.data, vector.start, vector.end)
+    return read_range(vector.field, vector.source, vector.start, vector.end, out, room, width)
+
+
+cdef int64_t read_field_numbers(Record record, Field* field, char* out, int64_t room, int width) except -2:
+    """As read_numbers, without making the container."""
+    cdef Slot* slot = slots_of(record) + field.index
+    cdef Vector vector
+    if is_object(slot.cell):
+        vector = <Vector><PyObject*>slot.cell
+        return read_numbers(vector, out, room, width)
+    cdef Source source = record.source
+    return read_range(field, source, slot.start, slot.end, out, room, width) if record.present & field.bit else 0
+
+
+cdef int64_t read_range(
+    Field* field, Source source, int64_t start, int64_t end, char* out, int64_t room, int width
+) except -2:
+    cdef Cursor cursor = Cursor(source.data, start, end)
     cdef Token token
-    while next_occurrence(vector, &cursor, &token):
+    cdef int64_t count = 0, run
+    while next_occurrence(field, source, &cursor, &token):
         if token.tag & 7 == DELIMITED:
-            run = read_run(vector, token.start, cursor.position, out + count * width, room - count, width)
+            run = read_run(field, source, token.start, cursor.position, out + count * width, room - count, width)
             if run < 0:
                 return -1
             count += run
@@ -178,7 +198,7 @@ cdef int64_t read_numbers(Vector vector, char* out, int64_t room, int width) exc
 cdef int read_objects(Vector vector, char* items, int64_t room, int64_t* count) except -1:
     cdef Cursor cursor = Cursor(vector.source.data, vector.start, vector.end)
     cdef Token token
-    while count[0] < room and next_occurrence(vector, &cursor, &token):
+    while count[0] < room and next_occurrence(vector.field, vector.source, &cursor, &token):
         if vector.field.kind == MESSAGE:
             Py_INCREF(vector.source)
             (<Entry*>items)[count[0]] = Entry(
