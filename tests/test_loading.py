@@ -8,7 +8,8 @@ import numpy as np
 import onnx
 import pytest
 import safetensors.numpy
-from oracle import SAMPLE
+from oracle import SAMPLE, assert_same
+from weighty import weighty_model
 from wire import delimited, tag, varint
 
 import fastonnx
@@ -143,3 +144,23 @@ def test_walks_reach_everything():
 def test_a_models_bytes_are_not_taken_for_a_path():
     with pytest.raises(TypeError, match="_from_string"):
         fastonnx.load(DATA)
+
+
+@pytest.mark.skipif(not hasattr(os, "posix_fadvise"), reason="the page cache cannot be emptied")
+def test_a_file_that_is_not_in_the_page_cache(tmp_path):
+    def cold(data):
+        with open(tmp_path / "model.onnx", "wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        return fastonnx.load(file.name)
+
+    model = weighty_model()
+    model.graph.node.extend(onnx.helper.make_node("Op", [f"x{i}"], [], axes=range(i + 1)) for i in range(300))
+    data = model.SerializeToString()
+    assert_same(cold(data), model)
+    flaw = data.index(b"\x42\x04raw3")  # the name of the tensor after the largest
+    with pytest.raises(fastonnx.DecodeError) as caught:
+        cold(data[:flaw] + b"\0" + data[flaw + 1 :])
+    assert (caught.value.offset, caught.value.path) == (flaw, "graph.initializer[6]")

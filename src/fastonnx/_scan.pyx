@@ -6,6 +6,7 @@ from fastonnx._schema cimport (
     BYTES, MESSAGE, TAG_LIMIT, field_for, is_number, is_varint,
 )
 from fastonnx._source cimport MIN_HOLE
+from fastonnx._syscalls cimport is_cached, read_ahead
 from fastonnx._varints cimport MIN_RUN, skip_run
 from fastonnx._wire cimport (
     BAD_GROUP, BAD_PACKING, BAD_TAG, BAD_VARINT, CUT_SHORT, DELIMITED, GROUP_END, GROUP_START, OK, TOO_DEEP,
@@ -15,6 +16,8 @@ from fastonnx._wire cimport (
 from fastonnx.errors import DecodeError
 
 cdef int64_t MIN_UNLOCKED = 1 << 14  # a shorter scan is over before the GIL has changed hands
+cdef int64_t MIN_LONG_JUMP = 1 << 18
+cdef int64_t READ_AFTER_JUMP = 1 << 15  # the fields between two large payloads, and a few small ones
 
 
 cdef void scan_begin(Scan* scan, Schema* schema, int64_t start, int64_t end) noexcept nogil:
@@ -147,13 +150,28 @@ cdef object failure(Scan* scan, Status status, object name, const uint8_t* data)
     )
 
 
+cdef Status scan_from_disk(Scan* scan, const uint8_t* data, int64_t size) noexcept nogil:
+    """A page fault would read all that lies around it, so after a long jump only a little is asked for first."""
+    cdef int64_t end = 0
+    cdef Status status = OK
+    while status == OK and not scan.done:
+        if scan.position - end >= MIN_LONG_JUMP:
+            read_ahead(data + scan.position, min(READ_AFTER_JUMP, size - scan.position))
+        end = min(scan.position + 4096, size)
+        status = scan_window(scan, data, 0, end)
+    return status
+
+
 cdef int scan_source(Source source, Schema* schema) except -1:
-    """Check a whole source, as one window."""
+    """Check a whole source."""
     cdef Scan scan
     cdef Status status
     scan_begin(&scan, schema, 0, source.size)
     if source.size < MIN_UNLOCKED:
         status = scan_window(&scan, source.data, 0, source.size)
+    elif source.shared and source.size > MIN_LONG_JUMP and not is_cached(source.data + source.size // 2):
+        with nogil:
+            status = scan_from_disk(&scan, source.data, source.size)
     else:
         with nogil:
             status = scan_window(&scan, source.data, 0, source.size)

@@ -26,6 +26,8 @@ static inline uint32_t fo_one_transfer(int64_t size) { return size < 1 << 30 ? (
 #else
 /* What only Linux has. Callers carry on without it. */
 #define fo_advise_huge_pages(address, size) ((void)(address))
+#define fo_is_cached(address) 1
+#define fo_read_ahead(address, size) ((void)(address))
 #define fo_remap(address, size, new_size) NULL
 #define fo_open_again(descriptor) (errno = ENOSYS, -1)
 #define fo_move_to_memory(address, size) (-1)

@@ -43,6 +43,8 @@ cdef extern from "_syscalls.h" nogil:
     int move_to_file "fo_move_to_file"(void* address, int64_t size, const char* folder)
     int move_to_memory "fo_move_to_memory"(void* address, int64_t size)
     void advise_huge_pages "fo_advise_huge_pages"(void* address, size_t size)
+    bint is_cached "fo_is_cached"(const void* address)
+    void read_ahead "fo_read_ahead"(const void* address, size_t size)
 
     const bint HAS_LEASES "FO_HAS_LEASES"
     int take_lease "fo_take_lease"(int descriptor, int thread_id)

@@ -7,6 +7,16 @@
 #define fo_advise_huge_pages(address, size) madvise(address, size, MADV_HUGEPAGE)
 #define fo_remap(address, size, new_size) fo_or_null(mremap(address, size, new_size, MREMAP_MAYMOVE))
 
+static inline void *fo_page_of(const void *address) { return (void *)((uintptr_t)address & -(uintptr_t)getpagesize()); }
+
+/* Of a mapped file. The kernel says yes for one that the caller neither owns nor may write to. */
+static inline int fo_is_cached(const void *address) {
+    unsigned char state;
+    return mincore(fo_page_of(address), 1, &state) < 0 || state & 1;
+}
+
+#define fo_read_ahead(address, size) madvise(fo_page_of(address), size, MADV_WILLNEED)
+
 /* Unlike dup, this gives an open file of its own, and so a lease of its own. */
 static inline int fo_open_again(int descriptor) {
     char path[32];
