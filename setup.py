@@ -1,5 +1,7 @@
 """Each src/fastonnx/*.pyx is one extension module. Everything else is in pyproject.toml."""
 
+import os
+import sys
 from glob import glob
 from pathlib import Path
 
@@ -16,12 +18,16 @@ DIRECTIVES = {
     "binding": False,
 }
 
+# A CFLAGS in the environment replaces Python's own flags, and an unoptimized build is six times slower.
+OPTIMIZE = [] if sys.platform == "win32" or "-O" in os.environ.get("CFLAGS", "") else ["-O3", "-DNDEBUG"]
+
 extensions = [
     Extension(
         f"fastonnx.{Path(source).stem}",
         [source],
         include_dirs=["src/fastonnx", numpy.get_include()],
         depends=sorted(glob("src/fastonnx/*.h")),
+        extra_compile_args=OPTIMIZE,
         define_macros=[("NPY_NO_DEPRECATED_API", "NPY_1_7_API_VERSION")],
     )
     for source in sorted(glob("src/fastonnx/*.pyx"))

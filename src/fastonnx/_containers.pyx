@@ -19,7 +19,7 @@ from fastonnx._tree cimport NOTHING, WORTH_KEEPING, Record, is_edited, new_recor
 from fastonnx._values cimport number_accept, number_load, number_store, number_value, text_accept
 from fastonnx._vector cimport (
     Entry, close_gap, edit_items, entry_record, erase, insert_all, item_at, length, load, make_room, new_vector,
-    read_numbers, register_containers, relink,
+    peek_text, read_numbers, register_containers, relink,
 )
 
 from collections.abc import MutableSequence
@@ -36,6 +36,7 @@ cdef object FINISHED = iter(())
 
 cdef enum:
     SHARED_INTEGERS = 4096
+    MAX_PEEKED = 8  # items in a container
 
 # Indices and sizes are mostly small, and making an int is most of the cost of reading one.
 cdef PyObject* integers[SHARED_INTEGERS]
@@ -198,7 +199,10 @@ cdef class Container(Vector):
     def __getitem__(self, key):
         if isinstance(key, slice):
             return values_of(self, key)
-        return value_at(self, checked(self, key))
+        cdef Py_ssize_t index = key
+        if not self.loaded and self.field.kind == STRING and 0 <= index < self.count <= MAX_PEEKED:
+            return peek_text(self, index)  # node.input[0] is common, and its container is gone at once
+        return value_at(self, checked(self, index))
 
     def __setitem__(self, key, value):
         cdef Py_ssize_t start, stop, step, count, index

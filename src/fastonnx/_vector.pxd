@@ -39,6 +39,7 @@ cdef int64_t count_packed(Vector vector) except -1
 cdef bint sole_run(Vector vector, int64_t* start, int64_t* end) except -1
 cdef int64_t read_numbers(Vector vector, char* out, int64_t room, int width) except -2
 cdef int64_t read_field_numbers(Record record, Field* field, char* out, int64_t room, int width) except -2
+cdef object peek_text(Vector vector, int64_t index)
 cdef int load_items(Vector vector) except -1
 cdef int edit_items(Vector vector) except -1
 cdef Record entry_record(Vector vector, int64_t index)

@@ -212,6 +212,17 @@ cdef int read_objects(Vector vector, char* items, int64_t room, int64_t* count) 
     return 0
 
 
+cdef object peek_text(Vector vector, int64_t index):
+    """One string of a vector that is not loaded. The caller has checked the index."""
+    cdef Cursor cursor = Cursor(vector.source.data, vector.start, vector.end)
+    cdef Token token
+    while next_occurrence(vector.field, vector.source, &cursor, &token):
+        if index == 0:
+            return text_decode(vector.field, vector.source, token.start, cursor.position)
+        index -= 1
+    vector.source.corrupt(vector.start)
+
+
 cdef int load_items(Vector vector) except -1:
     cdef int64_t room = length(vector), count = 0, start = 0, end = 0
     if vector.packed and not vector.source.partial and sole_run(vector, &start, &end):
@@ -221,7 +232,8 @@ cdef int load_items(Vector vector) except -1:
     cdef char* items = <char*>PyMem_Malloc((room + 1) * vector.item_size)
     if items == NULL:
         raise MemoryError
-    prefer_huge_pages(items, room * vector.item_size)
+    if room > WORTH_KEEPING:
+        prefer_huge_pages(items, room * vector.item_size)
     try:
         if is_number(vector.field):
             count = read_numbers(vector, items, room, vector.item_size)
