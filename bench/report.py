@@ -46,7 +46,8 @@ def draw(rows, path):
     rows = [row for group in reversed(CHARTED) for row in rows if row[0] == group]
     ratios = [theirs / ours for _, ours, _, theirs in rows]
     bars = axes.barh([CHARTED[row[0]] for row in rows], [ratio - 1 for ratio in ratios], left=1, color="#2b6cb0")
-    axes.bar_label(bars, [f"{ratio:.3g}x {row[2]}" for ratio, row in zip(ratios, rows, strict=True)], padding=4)
+    labels = [f"{ratio:.{int(ratio < 10)}f}x {row[2]}" for ratio, row in zip(ratios, rows, strict=True)]
+    axes.bar_label(bars, labels, padding=4)
     axes.set(xscale="log", xlim=(1, max(ratios) * 5), xlabel="times faster than the fastest peer")
     axes.xaxis.set_major_formatter("{x:g}")
     axes.spines[["top", "right"]].set_visible(False)

@@ -14,10 +14,6 @@ except ModuleNotFoundError as error:
         f"fastonnx's compiled modules are not built beside {__file__!r}. In a clone, run `pip install -e .`"
     ) from error
 
-from fastonnx._load import load_model as load_model
-from fastonnx._load import load_model_from_string as load_model_from_string
-from fastonnx._load import load_tensor as load_tensor
-from fastonnx._load import load_tensor_from_string as load_tensor_from_string
 from fastonnx._onnx_only import missing as _missing
 from fastonnx._walk import iter_graphs as iter_graphs
 from fastonnx._walk import iter_nodes as iter_nodes
@@ -31,9 +27,6 @@ from fastonnx.errors import SourceChangedError as SourceChangedError
 from fastonnx.errors import TensorError as TensorError
 from fastonnx.errors import ValidationError as ValidationError
 
-load = load_model
-load_from_string = load_model_from_string
-
 # Imported on first use, to keep `import fastonnx` quick: a submodule, or "module:attribute".
 _LAZY: dict[str, str] = {
     "AttributeReference": "_attributes:AttributeReference",
@@ -45,7 +38,13 @@ _LAZY: dict[str, str] = {
     "external_data_helper": "external_data_helper",
     "helper": "helper",
     "install": "interop.install:install",
+    "load": "_load:load_model",
     "load_external_data_for_model": "external_data_helper:load_external_data_for_model",
+    "load_from_string": "_load:load_model_from_string",
+    "load_model": "_load:load_model",
+    "load_model_from_string": "_load:load_model_from_string",
+    "load_tensor": "_load:load_tensor",
+    "load_tensor_from_string": "_load:load_tensor_from_string",
     "numpy_helper": "numpy_helper",
     "save": "_save:save_model",
     "save_model": "_save:save_model",
@@ -69,6 +68,10 @@ if TYPE_CHECKING:
     from fastonnx import utils as utils
     from fastonnx._attributes import AttributeReference as AttributeReference
     from fastonnx._attributes import attributes as attributes
+    from fastonnx._load import load_model as load_model
+    from fastonnx._load import load_model_from_string as load_model_from_string
+    from fastonnx._load import load_tensor as load_tensor
+    from fastonnx._load import load_tensor_from_string as load_tensor_from_string
     from fastonnx._save import save_model as save_model
     from fastonnx._save import save_tensor as save_tensor
     from fastonnx._stream import stream as stream
@@ -83,6 +86,8 @@ if TYPE_CHECKING:
     from fastonnx.interop.protobuf import to_onnx as to_onnx
     from fastonnx.interop.runtime import to_onnxruntime as to_onnxruntime
 
+    load = load_model
+    load_from_string = load_model_from_string
     save = save_model
 else:
 
