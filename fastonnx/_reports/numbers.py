@@ -11,7 +11,7 @@ import numpy as np
 from fastonnx._graph.holders import plain_items, type_name
 from fastonnx._schema.messages import AttributeProto, SparseTensorProto, TensorProto
 from fastonnx._tensor.sparse import entries
-from fastonnx._weights.reading import BLOCK, read
+from fastonnx._weights.reading import BLOCK, sparse_parts
 from fastonnx._weights.ref import WeightRef
 
 if TYPE_CHECKING:
@@ -55,10 +55,7 @@ def _computable(block: NDArray[Any], data_type: int) -> NDArray[Any]:
 def _entries(ref: WeightRef) -> tuple[NDArray[Any], NDArray[Any]] | None:
     """The places and values that a sparse weight has among its zeros. None for a dense one."""
     sparse = ref._value()
-    if not isinstance(sparse, SparseTensorProto):
-        return None
-    indices = read(sparse.indices) if sparse.HasField("indices") else np.empty(0, np.int64)
-    return entries(sparse, read(sparse.values), indices)
+    return entries(sparse, *sparse_parts(sparse)) if isinstance(sparse, SparseTensorProto) else None
 
 
 def _paired_blocks(one: WeightRef, other: WeightRef) -> Iterator[tuple[NDArray[Any], ...]]:

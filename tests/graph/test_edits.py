@@ -394,6 +394,14 @@ def test_deduplicate_in_a_model_that_lists_its_initializers_as_inputs():
     assert results(graph) == [[1, 6]]
 
 
+def test_deduplicate_of_sparse_zeros_that_have_no_indices():
+    graph = graph_of([node("Sum", "x v w", "y")])
+    for name in "vw":
+        graph.model.graph.sparse_initializer.add(dims=[2], values={"name": name, "data_type": 1, "dims": [0]})
+    assert fastonnx.weights(graph.model).deduplicate() == {"w": "v"}
+    assert graph.model.graph.node[0].input == ["x", "v", "v"]
+
+
 def test_users_of_many_weights_share_a_long_name():
     inputs = [f"w{index}" for index in range(50)]
     weights = fastonnx.weights(model_of([helper.make_node("Sum", inputs, ["y"], "n" * 10_000)], map(tensor, inputs)))
