@@ -11,7 +11,7 @@ from fastonnx._core.kernels.external_entries import FILE_CONSTANT
 from fastonnx._core.kernels.graph_edits import erase_at
 from fastonnx._core.kernels.graph_index import GraphIndex
 from fastonnx._core.message.api import Message
-from fastonnx._graph.declarations import declare
+from fastonnx._graph.declarations import declarations_of, declare, tensor_type
 from fastonnx._graph.holders import CONSTANT, Holder, layout_of, value_of
 from fastonnx._graph.scopes import Scope
 from fastonnx._graph.structure import called_functions
@@ -29,11 +29,6 @@ from fastonnx._schema.messages import (
 
 Infer = Callable[[ModelProto], ModelProto]  # onnx's shape inference, which lies in a higher layer
 Dimension = TensorShapeProto.Dimension
-DECLARING = ("output", "input", "value_info")
-
-
-def _declarations(index: GraphIndex, name: str) -> Iterator[ValueInfoProto]:
-    return (declared for field in DECLARING for declared in index.messages(field, name))
 
 
 def _initializers(index: GraphIndex, name: str) -> list[Holder]:
@@ -47,7 +42,7 @@ def _weight_type(holder: Holder) -> TypeProto:
 
 
 def type_of(index: GraphIndex, name: str) -> TypeProto | None:
-    for declared in _declarations(index, name):
+    for declared in declarations_of(index, name):
         if declared.type.WhichOneof("value"):
             return declared.type
     return next(map(_weight_type, _initializers(index, name)), None)
@@ -55,7 +50,7 @@ def type_of(index: GraphIndex, name: str) -> TypeProto | None:
 
 def declaration_of(index: GraphIndex, name: str) -> ValueInfoProto | None:
     """The graph's own declaration of a value's type, or a new one for a weight."""
-    for declared in _declarations(index, name):
+    for declared in declarations_of(index, name):
         if declared.type.WhichOneof("value"):
             return declared
     holders = _initializers(index, name)
@@ -66,14 +61,9 @@ def declaration_of(index: GraphIndex, name: str) -> ValueInfoProto | None:
     return ValueInfoProto(name=name, type=_weight_type(holders[0])) if holders else None
 
 
-def _tensor_type(found: TypeProto) -> TypeProto.Tensor | None:
-    kind = found.WhichOneof("value")
-    return getattr(found, kind) if kind in ("tensor_type", "sparse_tensor_type") else None
-
-
 def _is_complete(declared: ValueInfoProto | None) -> bool:
     """Whether it says all that a main graph must say about an output."""
-    tensor = None if declared is None else _tensor_type(declared.type)
+    tensor = None if declared is None else tensor_type(declared.type)
     return declared is not None and (tensor is None or (tensor.elem_type != 0 and tensor.HasField("shape")))
 
 
@@ -165,7 +155,7 @@ def _drop_doubtful_shapes(index: GraphIndex, name: str, *, keep_ranks: bool) -> 
         for declared in declarations:
             if declared.name not in doubtful:
                 continue
-            if keep_ranks and declarations is scope.output and _tensor_type(declared.type) is not None:
+            if keep_ranks and declarations is scope.output and tensor_type(declared.type) is not None:
                 for dimension in declared._find(Dimension):
                     dimension.ClearField("value")
             else:
@@ -173,8 +163,8 @@ def _drop_doubtful_shapes(index: GraphIndex, name: str, *, keep_ranks: bool) -> 
 
 
 def _declare_shape(index: GraphIndex, name: str, dimensions: list[Dimension]) -> None:
-    for declared in list(_declarations(index, name)):
-        if (tensor := _tensor_type(declared.type)) is None:
+    for declared in list(declarations_of(index, name)):
+        if (tensor := tensor_type(declared.type)) is None:
             continue
         if len(tensor.shape.dim) == len(dimensions) > 0:  # each keeps its denotation
             for dimension, new in zip(tensor.shape.dim, dimensions, strict=True):
@@ -200,7 +190,7 @@ def set_shape(index: GraphIndex, name: str, shape: Sequence[int | str | None], i
     inputs = index.messages("input", name)
     if not (declared := inputs or index.messages("output", name)):
         raise KeyError(f"The graph declares no input or output named {name!r}.")
-    if (tensor := _tensor_type(declared[0].type)) is None:
+    if (tensor := tensor_type(declared[0].type)) is None:
         raise ValueError(f"{name!r} is not declared as a tensor, so it has no shape.")
     _require_fitting_default(index, name, sizes)
     before = [_size(dimension) for dimension in tensor.shape.dim]
@@ -238,7 +228,7 @@ def set_dims(index: GraphIndex, owner: Message, dims: Mapping[str, int | str]) -
     if missing:
         raise KeyError(f"No dimension is named {listed([repr(name) for name in new if name in missing])}.")
     for declared in index.scope.input if isinstance(index.scope, GraphProto) else ():
-        if (tensor := _tensor_type(declared.type)) is not None and any(d.dim_param in new for d in tensor.shape.dim):
+        if (tensor := tensor_type(declared.type)) is not None and any(d.dim_param in new for d in tensor.shape.dim):
             _require_fitting_default(index, declared.name, [_size(new.get(d.dim_param, d)) for d in tensor.shape.dim])
     for dimension in _dimensions(owner):
         if dimension.dim_param in new:

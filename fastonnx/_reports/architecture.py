@@ -8,14 +8,11 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from fastonnx._graph.holders import CONSTANT
-from fastonnx._graph.indexes import Indexes
 from fastonnx._reports.blocks import GAP, LINE_WIDTH, Block, Column, Items, Line, Table
-from fastonnx._reports.inventory import inventory
 from fastonnx._reports.report import Report
 from fastonnx._reports.text import amount_text, count_text
 from fastonnx._reports.tree import Fold, Module, Tree
 from fastonnx._schema.messages import ModelProto
-from fastonnx._weights.mapping import Weights
 
 MAX_ROWS = 36
 MIN_OPERATORS_WIDTH = 24
@@ -101,8 +98,7 @@ class Architecture(Report):
     def __init__(
         self, model: ModelProto, *, depth: float | None = None, max_rows: int = MAX_ROWS, width: int = LINE_WIDTH
     ) -> None:
-        self.model, self.indexes = model, Indexes()
-        self.tree = Tree(model, inventory(Weights(model), self.indexes, lambda _: None), self.indexes)
+        self.model, self.tree = model, Tree(model)
         self.root = Fold("", [self.tree.root], [1])
         self._depth, self._max_rows, self._width = depth, max_rows, width
         self._opened = _opened(self.root, max_rows - 1) if depth is None else set()

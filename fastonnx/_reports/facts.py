@@ -8,7 +8,6 @@ from typing import Any
 
 from fastonnx._core.kernels.bulk_fields import strings_of
 from fastonnx._graph.holders import type_name
-from fastonnx._graph.indexes import Indexes
 from fastonnx._graph.scopes import Scope, initializer_names
 from fastonnx._reports.data_files import Describe, context_files, folder_beside, tensor_files
 from fastonnx._reports.inventory import Weight, inventory
@@ -93,7 +92,7 @@ def facts_of(model: ModelProto, name: str | None, load_options: Mapping[str, Any
     problems: list[str] = []
     graph, graphs = model.graph, model._find(GraphProto)
     operators, initialized = _operators([*graphs, *model.functions]), set(initializer_names(graph))
-    weights = inventory(Weights(model), Indexes(), lambda error: problems.append(describe(error)))
+    weights = inventory(Weights(model), lambda error: problems.append(describe(error)))
     return {
         "size": model.ByteSize(),
         "ir_version": model.ir_version,

@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 from fastonnx._core.kernels.external_entries import Reference, is_reference
 from fastonnx._graph.holders import name_of
-from fastonnx._graph.indexes import Indexes
 from fastonnx._graph.scopes import Scope
 from fastonnx._reports.modules import MAX_NAME, module_in, module_of
 from fastonnx._reports.parameters import parameters_in
@@ -46,9 +45,9 @@ class Weight(NamedTuple):
 class Naming:
     """What a model tells about where its weights came from."""
 
-    def __init__(self, weights: Weights, indexes: Indexes) -> None:
+    def __init__(self, weights: Weights) -> None:
         self.sources = source_names(weights)
-        self._indexes = indexes
+        self._indexes = weights._indexes
         self._readers: dict[int, Reader] = {}  # by the node's id, so that a long name is read once
 
     def reader(self, ref: WeightRef) -> Reader | None:
@@ -110,9 +109,9 @@ def _count_shared_bytes_once(weights: list[Weight]) -> None:
                 weights[index] = weight._replace(parameters=parameters, bytes=own, tied=True)
 
 
-def inventory(weights: Weights, indexes: Indexes, on_problem: Callable[[FastOnnxError], object]) -> list[Weight]:
+def inventory(weights: Weights, on_problem: Callable[[FastOnnxError], object] = lambda error: None) -> list[Weight]:
     """No weight is read. One that is malformed is reported, and left out."""
-    naming, found, sources = Naming(weights, indexes), [], set[str | None]()
+    naming, found, sources = Naming(weights), [], set[str | None]()
     for key in weights:
         try:
             ref = weights.ref(key)

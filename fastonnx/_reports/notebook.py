@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from fastonnx._graph.holders import type_name
-from fastonnx._graph.indexes import Indexes
 from fastonnx._reports.architecture import Architecture
 from fastonnx._reports.blocks import Block, Column, Line, Table
 from fastonnx._reports.inventory import Weight, inventory
@@ -48,4 +47,4 @@ def _weight_blocks(weights: list[Weight]) -> Iterator[Block]:
 
 
 def weights_html(weights: Weights) -> str:
-    return as_html(_weight_blocks(inventory(weights, Indexes(), lambda _: None)))
+    return as_html(_weight_blocks(inventory(weights)))

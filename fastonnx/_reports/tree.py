@@ -9,10 +9,11 @@ from itertools import groupby
 
 from fastonnx._graph.holders import CONSTANT
 from fastonnx._graph.indexes import Indexes
-from fastonnx._reports.inventory import Weight
+from fastonnx._reports.inventory import inventory
 from fastonnx._reports.modules import MAX_NAME, Evidence, levels, placed
 from fastonnx._reports.text import as_text, operator_text
 from fastonnx._schema.messages import FunctionProto, GraphProto, ModelProto, NodeProto
+from fastonnx._weights.mapping import Weights
 
 MIN_UNDERSCORED = 3  # dense_1, dense_2 and dense_3 are a series, but ln_1 and ln_2 are two roles
 _NUMBERED = re.compile(r"(|.*[._])(\d+)", re.DOTALL)
@@ -56,7 +57,7 @@ def _split(name: str) -> tuple[str, int | None]:
 class Tree:
     """`nodes` has every node with its module: those of subgraphs, and those of each function once."""
 
-    def __init__(self, model: ModelProto, weights: Iterable[Weight], indexes: Indexes) -> None:
+    def __init__(self, model: ModelProto) -> None:
         self.root = Module("")
         self.evidence: Counter[Evidence] = Counter()
         self.nodes: list[tuple[NodeProto, Module]] = []
@@ -65,9 +66,10 @@ class Tree:
         for function in model.functions:
             self._add_function(function)
         self.module_of = {id(node): module for node, module in self.nodes}
+        weights = Weights(model)
         if self.evidence["metadata"]:
-            self._place_replaced_nodes(indexes)
-        for weight in weights:
+            self._place_replaced_nodes(weights._indexes)
+        for weight in inventory(weights):
             module = self.module_of.get(id(weight.reader.node), self.root) if weight.reader else self.root
             module.parameters += weight.parameters
 

@@ -7,8 +7,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from fastonnx._core.message.api import Message
-from fastonnx._graph.declarations import Declarations
+from fastonnx._graph.declarations import declarations_of, declare, tensor_type
 from fastonnx._graph.holders import keyed, layout_of, name_of, type_name, value_of
+from fastonnx._graph.indexes import Indexes
 from fastonnx._graph.scopes import Scope
 from fastonnx._load.loading import File, as_model
 from fastonnx._schema import either
@@ -33,8 +34,8 @@ class Weights(Mapping[str, "NDArray[Any]"]):
     def __init__(self, model: ModelProto) -> None:
         self.model = model
         self._holders = keyed([*model._find(GraphProto), *model.functions])
-        self._users = Users()
-        self._declarations = Declarations()
+        self._indexes = Indexes()
+        self._users = Users(self._indexes)
 
     def __getitem__(self, name: str) -> NDArray[Any]:
         holder = self._holders[name]
@@ -127,7 +128,9 @@ class Weights(Mapping[str, "NDArray[Any]"]):
             )
         put(holder, array)
         if old != new:
-            self._declarations.update(holder, scope, *new)
+            for declared in declarations_of(self._indexes.of(scope), name_of(holder)):
+                if (tensor := tensor_type(declared.type)) is not None:
+                    declare(tensor, *new)
 
     def deduplicate(self) -> dict[str, str]:
         """Make weights with the same type, shape and bits one, and return `{removed: kept}`.

@@ -18,10 +18,10 @@ class User(NamedTuple):
 
 
 class Users:
-    """Keeps the index of each scope that is asked about, and one User for each node, as its name may be long."""
+    """Keeps one User for each node, since its name may be long and many weights may share it."""
 
-    def __init__(self) -> None:
-        self._indexes = Indexes()
+    def __init__(self, indexes: Indexes) -> None:
+        self._indexes = indexes
         self._users: dict[int, tuple[NodeProto, User]] = {}
         self._edits = edit_count()
 

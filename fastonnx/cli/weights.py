@@ -10,7 +10,6 @@ from typing import Any
 
 import fastonnx
 from fastonnx._graph.holders import type_name
-from fastonnx._graph.indexes import Indexes
 from fastonnx._load.progress import progress
 from fastonnx._reports.blocks import Column, Table
 from fastonnx._reports.inventory import Naming
@@ -214,7 +213,7 @@ def run(options: argparse.Namespace) -> int:
     else:
         model = open_structure(options.model, options)
     weights = fastonnx.weights(model)
-    naming = Naming(weights, Indexes())
+    naming = Naming(weights)
     refs = _chosen(weights, naming, options)
     shows_rows = options.json or options.stats or options.output is None
     rows = [_row(ref, naming) for ref in refs] if shows_rows else []
