@@ -52,13 +52,9 @@ def seeing(index: GraphIndex, name: str) -> Iterator[GraphIndex]:
 
 def definer(index: GraphIndex, name: str) -> GraphIndex | None:
     """The first of the scope and its subgraphs that has a value of this name."""
-    return next((inner for inner in _mentioning(index, name) if inner.defines(name)), None)
-
-
-def _mentioning(index: GraphIndex, name: str) -> Iterator[GraphIndex]:
-    yield index
-    for inner in index.mentioning(name):
-        yield from _mentioning(inner, name)
+    if index.defines(name):
+        return index
+    return next(filter(None, (definer(inner, name) for inner in index.mentioning(name))), None)
 
 
 def where_defined(index: GraphIndex, name: str) -> str:

@@ -15,8 +15,7 @@ from itertools import chain
 from fastonnx._core.kernels.bulk_fields import strings_of
 from fastonnx._core.kernels.graph_index import GraphIndex
 from fastonnx._graph.holders import Holder, holders_in, layout_of, value_of
-from fastonnx._graph.index import Graph
-from fastonnx._graph.scopes import Scope
+from fastonnx._graph.scopes import Scope, output_names
 from fastonnx._reports.text import as_text
 from fastonnx._schema.messages import AttributeProto, GraphProto, NodeProto, SparseTensorProto
 from fastonnx._weights.reading import raw_payload, read, stored_size
@@ -88,27 +87,22 @@ class Side:
         skipped = set(map(id, holders))
         self._nodes = {id(node): Node(node, self.weights) for node in scope.node if id(node) not in skipped}
         self.nodes = list(self._nodes.values())
-        self._graph = Graph(scope)
-        if isinstance(scope, GraphProto):
-            self.inputs, self.outputs = strings_of(scope.input, "name"), strings_of(scope.output, "name")
-        else:
-            self.inputs, self.outputs = scope.input[:], scope.output[:]
+        self._index = GraphIndex(scope)
+        self.inputs = strings_of(scope.input, "name") if isinstance(scope, GraphProto) else scope.input[:]
+        self.outputs = output_names(scope)
 
     def names(self) -> set[str]:
         return {*self.inputs, *self.weights, *chain.from_iterable(node.outputs for node in self.nodes)}
 
-    def unpaired(self, protos: Iterable[NodeProto | None]) -> list[Node]:
+    def _unpaired(self, protos: Iterable[NodeProto]) -> list[Node]:
         return [node for proto in protos if (node := self._nodes.get(id(proto))) and not node.partner]
 
     def readers(self, value: str) -> list[Node]:
-        with suppress(KeyError):
-            return self.unpaired(self._graph.consumers(value))
-        return []
+        return self._unpaired(self._index.readers(value))
 
     def maker(self, value: str) -> list[Node]:
-        with suppress(KeyError):
-            return self.unpaired([self._graph.producer(value)])
-        return []
+        position = self._index.maker(value)
+        return [] if position is None else self._unpaired([self._index.scope.node[position]])
 
 
 class _Matcher:

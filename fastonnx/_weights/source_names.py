@@ -6,7 +6,6 @@ import math
 from typing import TYPE_CHECKING, NamedTuple
 
 from fastonnx._graph.holders import Holder, layout_of, value_of
-from fastonnx._graph.index import Graph
 from fastonnx._schema.messages import NodeProto, TensorProto
 from fastonnx._weights.exporters import Use, dynamo, torchscript
 
@@ -47,10 +46,10 @@ class Sources:
         self._dynamo: dynamo.Export | None = None
         self.uses: list[Use] = []
         if dynamo.is_export(main):
-            self._dynamo = dynamo.Export(main, Graph(main), initializers)
+            self._dynamo = dynamo.Export(main, weights._indexes.of(main), initializers)
             self.uses = self._dynamo.uses()
         elif weights.model.producer_name == "pytorch":
-            self.uses = torchscript.uses_in(main, Graph(main), initializers)
+            self.uses = torchscript.Export(main, weights._indexes.of(main), initializers).uses()
 
     def _is_parameter(self, key: str) -> bool:
         holder = self._weights._holders[key]

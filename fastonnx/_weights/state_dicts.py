@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from fastonnx._graph.holders import type_name
-from fastonnx._graph.index import Graph
 from fastonnx._schema.data_types import DATA_TYPES
 from fastonnx._schema.messages import TensorProto
 from fastonnx._tensor.arrays import from_array
@@ -106,29 +105,22 @@ def _splits(ref: WeightRef, uses: list[Use], new: list[NDArray[Any] | None]) -> 
     return splits
 
 
-def _split_off(weights: Weights, graph: Graph, use: Use, array: NDArray[Any]) -> None:
+def _split_off(weights: Weights, use: Use, array: NDArray[Any]) -> None:
     """Give a parameter that shared a weight an initializer of its own."""
     main = weights.model.graph
+    index = weights._indexes.of(main)
     name = str(use.name) if use.copier is None else use.copier.output[0]
     if use.copier is not None:
         main.node.remove(use.copier)
-    while use.copier is None and (name in weights or _is_taken(graph, name)):
+    while use.copier is None and (name in weights or index.defines(name) or index.readers(name, 1)):
         name += "_"
     main.initializer.append(from_array(array, name))
     tensor: TensorProto = main.initializer[-1]
-    for node, index in use.inputs:
-        node.input[index] = name
+    for node, position in use.inputs:
+        node.input[position] = name
     if use.copier is None:
         dynamo.record_source(main, tensor, use)
     weights._holders[name] = tensor
-
-
-def _is_taken(graph: Graph, name: str) -> bool:
-    try:
-        graph.consumers(name)
-    except KeyError:
-        return False
-    return True
 
 
 def load_state_dict(weights: Weights, tensors: Mapping[str, Any], strict: bool) -> UnmatchedKeys:
@@ -155,9 +147,8 @@ def load_state_dict(weights: Weights, tensors: Mapping[str, Any], strict: bool) 
             splits += _splits(ref, uses, new)
         if new[0] is not None:
             replacements[key] = new[0]
-    graph = Graph(weights.model)
     for use, array in splits:
-        _split_off(weights, graph, use, array)
+        _split_off(weights, use, array)
     while replacements:
         weights.replace(*replacements.popitem())
     return unmatched

@@ -10,8 +10,8 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 
+from fastonnx._core.kernels.graph_index import GraphIndex
 from fastonnx._graph.declarations import declare
-from fastonnx._graph.index import Graph
 from fastonnx._schema.messages import GraphProto, NodeProto, StringStringEntryProto, TensorProto
 from fastonnx._weights.exporters import Use
 
@@ -62,8 +62,8 @@ def _module(node: NodeProto) -> str | None:
 class Export:
     """What the exporter says about each initializer."""
 
-    def __init__(self, main: GraphProto, graph: Graph, initializers: dict[str, TensorProto]) -> None:
-        self._graph, self._initializers, self._state = graph, initializers, _state_of(main)
+    def __init__(self, main: GraphProto, index: GraphIndex, initializers: dict[str, TensorProto]) -> None:
+        self._index, self._initializers, self._state = index, initializers, _state_of(main)
         self._names = set(self._state.values())
         declared = {value.name: value for value in (*main.value_info, *main.input) if value.name in initializers}
         self._facts = {
@@ -83,7 +83,7 @@ class Export:
         if len(parts) != 1 or parts[0] not in self._names or len(self._initializers[key].dims) != 2:
             return None
         # The record names no operation, and `exp` of a parameter has the same one.
-        readers = (self._in_linear(node, 1) for node in self._graph.consumers(key) if node.input[1:2] == [key])
+        readers = (self._in_linear(node, 1) for node in self._index.readers(key) if node.input[1:2] == [key])
         return (parts[0], True) if _TRANSPOSE.fullmatch(key) or (parts[0], True) in readers else None
 
     def _in_linear(self, node: NodeProto, index: int) -> Source | None:
@@ -116,7 +116,7 @@ class Export:
         return own if own in self._names and own not in self._stored else name
 
     def _uses_of(self, key: str) -> list[Use]:
-        own, nodes = self._sources[key], self._graph.consumers(key)
+        own, nodes = self._sources[key], self._index.readers(key)
         places = [(node, index) for node in nodes for index, name in enumerate(node.input) if name == key]
         may_be_merged = len(places) > 1 and math.prod(self._initializers[key].dims) <= _MAX_MERGED
         groups: dict[tuple[str | None, bool, str | None], list[tuple[NodeProto, int]]] = defaultdict(list)
@@ -149,9 +149,7 @@ class Export:
         """Whether a weight has a parameter's name and other values, as when a batch norm is fused into it."""
         if key not in self._names or key not in self._initializers:
             return False
-        return self._has_kinds or any(
-            _REWRITTEN_BY in _text(each.metadata_props) for each in self._graph.consumers(key)
-        )
+        return self._has_kinds or any(_REWRITTEN_BY in _text(each.metadata_props) for each in self._index.readers(key))
 
 
 def record_source(main: GraphProto, tensor: TensorProto, use: Use) -> None:

@@ -11,7 +11,7 @@ import re
 from collections import Counter, defaultdict
 
 from fastonnx._core.kernels.bulk_fields import strings_of
-from fastonnx._graph.index import Graph
+from fastonnx._core.kernels.graph_index import GraphIndex
 from fastonnx._schema.messages import GraphProto, NodeProto, TensorProto
 from fastonnx._weights.exporters import Use
 
@@ -71,20 +71,22 @@ class _Modules:
         return next(iter(self._paths[scope])) + rest
 
 
-class _Export:
-    def __init__(self, main: GraphProto, graph: Graph, initializers: dict[str, TensorProto]) -> None:
-        self._graph, self._initializers = graph, initializers
+class Export:
+    """Every initializer is made of parameters here, since the exporter's own constants are nodes."""
+
+    def __init__(self, main: GraphProto, index: GraphIndex, initializers: dict[str, TensorProto]) -> None:
+        self._index, self._initializers = index, initializers
         self._node_counts = Counter(map(_scope_of, strings_of(main.node, "name")))
         # Of equal parameters one is stored, and Identity nodes give the others their names.
         self._values: dict[str, Use] = {}
         self._readers: dict[str, list[NodeProto]] = {}
         for key in initializers:
             self._values[key], self._readers[key] = Use(key, None), []
-            for node in graph.consumers(key):
+            for node in index.readers(key):
                 is_copy = node.op_type == "Identity" and _scope_of(node.name) is None and len(node.output) == 1
                 if is_copy and node._parent is main and isinstance(node.output[0], str) and node.output[0]:
                     self._values[node.output[0]] = Use(key, None, copier=node)
-                    self._readers[node.output[0]] = graph.consumers(node.output[0])
+                    self._readers[node.output[0]] = index.readers(node.output[0])
                 else:
                     self._readers[key].append(node)
         self._modules = _Modules()
@@ -101,7 +103,7 @@ class _Export:
 
     def _bias_after(self, product: NodeProto, scope: str) -> str | None:
         output = product.output[0] if product.output else ""
-        nodes = self._graph.consumers(output) if output and isinstance(output, str) else []
+        nodes = self._index.readers(output) if output and isinstance(output, str) else []
         if len(nodes) != 1 or nodes[0].op_type != "Add" or _scope_of(nodes[0].name) != scope:
             return None
         return next((name for name in nodes[0].input if name in self._values and not _GENERATED.match(name)), None)
@@ -151,8 +153,3 @@ class _Export:
             use._replace(name=None, transposed=False) if use.transposed and use.name in disputed else use
             for use in uses
         ]
-
-
-def uses_in(main: GraphProto, graph: Graph, initializers: dict[str, TensorProto]) -> list[Use]:
-    """Every initializer is made of parameters here, since the exporter's own constants are nodes."""
-    return _Export(main, graph, initializers).uses()
