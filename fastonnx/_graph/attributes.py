@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from fastonnx._core.kernels.builders import ATTRIBUTE_FIELDS
 from fastonnx._core.kernels.columns import filled_fields
 from fastonnx._schema import either
 from fastonnx._schema.messages import AttributeProto, NodeProto, TensorProto
@@ -28,27 +29,9 @@ class AttributeReference(NamedTuple):
 
 MAX_SHOWN = 300  # a name that many errors may repeat is cut to this many characters
 
-_SINGLE_FIELDS = {
-    "f": AttributeProto.FLOAT,
-    "i": AttributeProto.INT,
-    "s": AttributeProto.STRING,
-    "t": AttributeProto.TENSOR,
-    "g": AttributeProto.GRAPH,
-    "sparse_tensor": AttributeProto.SPARSE_TENSOR,
-    "tp": AttributeProto.TYPE_PROTO,
-}
-_LIST_FIELDS = {
-    "floats": AttributeProto.FLOATS,
-    "ints": AttributeProto.INTS,
-    "strings": AttributeProto.STRINGS,
-    "tensors": AttributeProto.TENSORS,
-    "graphs": AttributeProto.GRAPHS,
-    "sparse_tensors": AttributeProto.SPARSE_TENSORS,
-    "type_protos": AttributeProto.TYPE_PROTOS,
-}
-VALUE_FIELDS = _SINGLE_FIELDS | _LIST_FIELDS
-_FIELD_OF_TYPE = {kind: field for field, kind in VALUE_FIELDS.items()}
-_MESSAGE_FIELD_OF_TYPE = {_SINGLE_FIELDS[field]: field for field in ("t", "g", "sparse_tensor", "tp")}
+VALUE_FIELDS = {field: kind for kind, field in ATTRIBUTE_FIELDS.items()}
+LIST_FIELDS = {field.name for field in AttributeProto.DESCRIPTOR.fields if field.is_repeated}
+_MESSAGE_FIELD_OF_TYPE = {VALUE_FIELDS[field]: field for field in ("t", "g", "sparse_tensor", "tp")}
 
 
 def type_name(kind: int) -> str:
@@ -129,7 +112,7 @@ def _value(attribute: AttributeProto, decode: bool) -> Any:
             raise MissingValueError(
                 f"attribute {attribute.name!r} has no value", code="attribute-value-missing", names=(attribute.name,)
             )
-        field = _FIELD_OF_TYPE[attribute.type]
+        field = ATTRIBUTE_FIELDS[attribute.type]
     value = getattr(attribute, field)
     try:
         if field in ("s", "strings") and decode:
@@ -142,7 +125,7 @@ def _value(attribute: AttributeProto, decode: bool) -> Any:
             code="attribute-not-text",
             names=(attribute.name,),
         ) from None
-    return list(value) if field in _LIST_FIELDS else value
+    return list(value) if field in LIST_FIELDS else value
 
 
 def _array(tensor: TensorProto, decode: bool) -> np.ndarray[Any, Any]:

@@ -18,7 +18,7 @@ from typing import Generic, TypeVar
 from fastonnx._core.kernels.arrays import raw_byte_count
 from fastonnx._core.kernels.external_entries import is_reference
 from fastonnx._core.message.api import Message
-from fastonnx._schema.data_types import DATA_TYPES
+from fastonnx._schema.data_types import DATA_FIELDS, DATA_TYPES
 from fastonnx._schema.domains import DEFAULT_DOMAINS
 from fastonnx._schema.messages import (
     AttributeProto,
@@ -42,7 +42,6 @@ MIN_SIZE = 4096  # smaller tensors stay inline: shapes, axes and scales are read
 _MAX_VECTOR_SIZE = 1 << 20  # a longer integer vector is no shape or list of splits, but a weight
 _MAX_CONSTANT_ELEMENTS = 64  # of a constant that is not an integer vector, such as the scales of a Resize
 _DESCRIPTION = ("name", "doc_string", "metadata_props")  # the fields of a tensor that onnx's functions change or drop
-_VALUE_FIELDS = {"raw_data", *(data_type.field for data_type in DATA_TYPES.values())}
 _loans = itertools.count()  # a location is never used twice, so none can name a buffer that is gone
 
 
@@ -201,11 +200,11 @@ def _has_sound_data(tensor: TensorProto) -> bool:
     if data_type is None or tensor.HasField("segment") or min(tensor.dims, default=1) <= 0:
         return False
     count, raw = math.prod(tensor.dims), tensor._payload("raw_data")
-    filled = [name for name in _VALUE_FIELDS if (raw if name == "raw_data" else getattr(tensor, name))]
+    filled = [name for name in DATA_FIELDS if (raw if name == "raw_data" else getattr(tensor, name))]
     if raw and filled == ["raw_data"]:
         has_padding = data_type.bits == 6 and count % 4
         return data_type.bits > 0 and not has_padding and raw.size >= data_type.byte_count(count)
-    needed = data_type.byte_count(count) if data_type.bits < 8 else count * (2 if "COMPLEX" in data_type.name else 1)
+    needed = data_type.entry_count(count)
     return data_type.bits not in (0, 6) and filled == [data_type.field] and len(getattr(tensor, filled[0])) >= needed
 
 

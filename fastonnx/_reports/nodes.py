@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
-from fastonnx._graph.attributes import VALUE_FIELDS, filled_field
+from fastonnx._core.kernels.builders import ATTRIBUTE_FIELDS
+from fastonnx._graph.attributes import LIST_FIELDS, filled_field
 from fastonnx._graph.holders import CONSTANT, Value, keyed, layout_of, type_name, value_of
 from fastonnx._graph.indexes import Indexes
 from fastonnx._graph.scopes import Scope
@@ -58,11 +59,11 @@ def _attribute_text(attribute: AttributeProto) -> str:
     if attribute.ref_attr_name:
         return f"@{as_text(attribute.ref_attr_name)}"
     try:
-        field = filled_field(attribute) or next(name for name, kind in VALUE_FIELDS.items() if kind == attribute.type)
-    except (FastOnnxError, StopIteration):
+        field = filled_field(attribute) or ATTRIBUTE_FIELDS[attribute.type]
+    except (FastOnnxError, KeyError):
         return "<invalid>"
     value = getattr(attribute, field)
-    return _list_text(value) if attribute.DESCRIPTOR.fields_by_name[field].is_repeated else _item_text(value)
+    return _list_text(value) if field in LIST_FIELDS else _item_text(value)
 
 
 def _layout_text(value: Value) -> str:

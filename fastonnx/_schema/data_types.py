@@ -34,6 +34,12 @@ class DataType:
         """The size of that many elements as raw data."""
         return (elements * self.bits + 7) // 8
 
+    def entry_count(self, elements: int) -> int:
+        """The length of `field` for that many elements. With 2 or 4 bits, each entry is one packed byte."""
+        if self.bits in (2, 4):
+            return self.byte_count(elements)
+        return 2 * elements if self.name.startswith("COMPLEX") else elements
+
 
 DATA_TYPES: dict[int, DataType] = {
     data_type.number: data_type
@@ -68,4 +74,5 @@ DATA_TYPES: dict[int, DataType] = {
         DataType("FLOAT6E3M2", 6, "int32_data", "float6_e3m2fn", 14),
     )
 }
+DATA_FIELDS = {"raw_data", *(data_type.field for data_type in DATA_TYPES.values())}
 register_data_types(DATA_TYPES)

@@ -9,7 +9,7 @@ import numpy as np
 from fastonnx._core.kernels.columns import filled_fields
 from fastonnx._core.kernels.external_entries import is_reference
 from fastonnx._core.storage.source import Payload
-from fastonnx._schema.data_types import DATA_TYPES, DataType
+from fastonnx._schema.data_types import DATA_FIELDS, DATA_TYPES, DataType
 from fastonnx._schema.messages import SparseTensorProto, TensorProto
 from fastonnx.checker._external import external_problem
 from fastonnx.checker._problems import MISSING, Problem, Problems
@@ -17,7 +17,6 @@ from fastonnx.checker._run import Run
 from fastonnx.checker._types import data_type_problem
 
 _MAX_INT64 = 2**63 - 1
-_DATA_FIELDS = {"raw_data", *(data_type.field for data_type in DATA_TYPES.values())}
 
 
 def check_tensor(tensor: TensorProto, run: Run) -> Problems:
@@ -55,7 +54,7 @@ def tensor_problem(tensor: TensorProto, run: Run) -> Problem | None:
         count = segment.end - segment.begin
 
     raw = tensor._payload("raw_data")
-    filled = [field for field in filled_fields(tensor, _DATA_FIELDS) if raw or field != "raw_data"]
+    filled = [field for field in filled_fields(tensor, DATA_FIELDS) if raw or field != "raw_data"]
     if is_reference(tensor):
         run.read_beyond_signature()
         if filled:
@@ -95,12 +94,9 @@ def _raw_data_problem(tensor: TensorProto, raw: Payload, data_type: DataType, co
 
 def _typed_data_problem(tensor: TensorProto, data_type: DataType, count: int, run: Run) -> Problem | None:
     values = getattr(tensor, data_type.field)
-    needed, entries = count, "entries"
-    if data_type.bits in (2, 4):  # each entry holds one packed byte; onnx's checker accepts a quarter as many
-        needed, entries = data_type.byte_count(count), "packed entries"
-    elif data_type.name.startswith("COMPLEX"):
-        needed = 2 * count
+    needed = data_type.entry_count(count)  # of packed entries, onnx's checker accepts a quarter as many
     if len(values) < needed:
+        entries = "packed entries" if data_type.bits in (2, 4) else "entries"
         fault = f"has {len(values):,} {entries} in `{data_type.field}`, but its shape and type need {needed:,}"
         return _fault(tensor, "tensor-data-too-short", fault, needed, len(values))
     if len(values) > needed:

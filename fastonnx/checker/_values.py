@@ -10,13 +10,6 @@ from fastonnx.checker._problems import MISSING, Problem, Problems, within
 from fastonnx.checker._run import Run
 from fastonnx.checker._tensors import check_sparse_tensor, check_tensor
 
-# The numbers are the same in OptionalProto.
-_KINDS = {
-    SequenceProto.TENSOR: "tensor",
-    SequenceProto.SPARSE_TENSOR: "sparse_tensor",
-    SequenceProto.SEQUENCE: "sequence",
-    SequenceProto.MAP: "map",
-}
 _NOT_KEYS = (
     TensorProto.UNDEFINED,
     TensorProto.FLOAT,
@@ -35,21 +28,21 @@ def _element_type_problem(value: SequenceProto | OptionalProto) -> Problem:
 
 
 def check_sequence(sequence: SequenceProto, run: Run) -> Problems:
-    kind = _KINDS.get(sequence.elem_type)
-    if kind is None:
+    if sequence.elem_type not in _KINDS:
         yield _element_type_problem(sequence)
         return
+    kind, rules = _KINDS[sequence.elem_type]
     for index, element in enumerate(getattr(sequence, f"{kind}_values")):
-        yield from within(_RULES[kind](element, run), f"{kind}_values", index)
+        yield from within(rules(element, run), f"{kind}_values", index)
 
 
 def check_optional(optional: OptionalProto, run: Run) -> Problems:
-    kind = _KINDS.get(optional.elem_type)
-    if kind is None:
-        if optional.elem_type or not optional.HasField("elem_type"):
-            yield _element_type_problem(optional)
-    elif optional.HasField(field := f"{kind}_value"):
-        yield from within(_RULES[kind](getattr(optional, field), run), field)
+    if optional.elem_type in _KINDS:
+        kind, rules = _KINDS[optional.elem_type]
+        if optional.HasField(field := f"{kind}_value"):
+            yield from within(rules(getattr(optional, field), run), field)
+    elif optional.elem_type or not optional.HasField("elem_type"):
+        yield _element_type_problem(optional)
 
 
 def check_map(mapping: MapProto, run: Run) -> Problems:
@@ -65,16 +58,18 @@ def check_map(mapping: MapProto, run: Run) -> Problems:
         yield Problem(MISSING, f"map {name!r} has no `values`", name)
     else:
         yield from within(check_sequence(mapping.values, run), "values")
-        if kind := _KINDS.get(mapping.values.elem_type):
+        if mapping.values.elem_type in _KINDS:
+            kind, _ = _KINDS[mapping.values.elem_type]
             keys, values = len(mapping.keys or mapping.string_keys), len(getattr(mapping.values, f"{kind}_values"))
             if keys != values:
                 sentence = f"map {name!r} has {keys} keys, but {values} values"
                 yield Problem("map-size-mismatch", sentence, name, expected=keys, actual=values)
 
 
-_RULES: dict[str, Callable[[Any, Run], Problems]] = {
-    "tensor": check_tensor,
-    "sparse_tensor": check_sparse_tensor,
-    "sequence": check_sequence,
-    "map": check_map,
+# By `elem_type`, which has the same numbers in OptionalProto: the start of the field's name, and the element's rules.
+_KINDS: dict[int, tuple[str, Callable[[Any, Run], Problems]]] = {
+    SequenceProto.TENSOR: ("tensor", check_tensor),
+    SequenceProto.SPARSE_TENSOR: ("sparse_tensor", check_sparse_tensor),
+    SequenceProto.SEQUENCE: ("sequence", check_sequence),
+    SequenceProto.MAP: ("map", check_map),
 }
