@@ -11,17 +11,13 @@ from fastonnx._graph.file_constants import standardise_file_constants
 from fastonnx._graph.scopes import initializer_names
 from fastonnx._graph.shapes import declaration_of
 from fastonnx._graph.structure import called_functions, needed_nodes, sort
-from fastonnx._graph.value_names import definer, listed, node_text, where_defined
+from fastonnx._graph.value_names import definer, listed_names, node_text, where_defined
 from fastonnx._schema import either
 from fastonnx._schema.domains import DEFAULT_DOMAINS
 from fastonnx._schema.messages import GraphProto, ModelProto, ValueInfoProto
 
 MAX_COMPARED = 20_000  # names, in the search for one that was misspelt
 STANDARD_DOMAINS = (*DEFAULT_DOMAINS, "ai.onnx.ml")
-
-
-def _listed(names: Sequence[str]) -> str:
-    return listed([repr(name) for name in names])
 
 
 class Extractor:
@@ -50,7 +46,7 @@ class Extractor:
         """Those of the graph's values whose types the model does not give."""
         names = list(names)
         if unknown := [name for name in names if not self._index.defines(name)]:
-            raise ValueError(f"The main graph has no value named {_listed(unknown)}.{self._advice(unknown[0])}")
+            raise ValueError(f"The main graph has no value named {listed_names(unknown)}.{self._advice(unknown[0])}")
         return [name for name in names if declaration_of(self._index, name) is None]
 
     def _why_untyped(self, name: str) -> str:
@@ -115,7 +111,7 @@ class Extractor:
         """The model that computes these outputs from these inputs."""
         if untyped := self.untyped([*input_names, *output_names]):
             raise ValueError(
-                f"The type of {_listed(untyped)} is not known, so the model cannot be cut there."
+                f"The type of {listed_names(untyped)} is not known, so the model cannot be cut there."
                 f"{self._why_untyped(untyped[0])} Declare it in `model.graph.value_info`."
             )
         return self._cut(input_names, output_names)
@@ -124,10 +120,10 @@ class Extractor:
         """As `extract_model`, except that an output may lack its type."""
         for names in (input_names, output_names):
             if len(set(names)) != len(names):
-                raise ValueError(f"A name is given twice in {_listed(names)}.")
+                raise ValueError(f"A name is given twice in {listed_names(names)}.")
         positions, read = self._reach(input_names, output_names)
         if missing := self._missing(input_names, read):
-            raise ValueError(f"The outputs also depend on {_listed(missing)}, which must be among the inputs.")
+            raise ValueError(f"The outputs also depend on {listed_names(missing)}, which must be among the inputs.")
         old = self.model
         model = ModelProto(ir_version=old.ir_version, producer_name="fastonnx.utils.extract_model")
         model.opset_import.extend(old.opset_import)

@@ -30,6 +30,11 @@ PLAIN_VALUES = {  # by attribute name: its field, and the data type
 VALUE_ATTRIBUTES = frozenset({"value", "sparse_value", *PLAIN_VALUES})
 
 
+def as_text(name: str | bytes) -> str:
+    """A string field holds bytes where it is not UTF-8."""
+    return name if isinstance(name, str) else name.decode(errors="backslashreplace")
+
+
 def weight_nodes(scope: Scope) -> list[NodeProto]:
     nodes = [
         node
@@ -60,7 +65,7 @@ def keyed(scopes: Sequence[Scope]) -> dict[str, Holder]:
         names += own_names
         holders += own_holders
     if bytes in set(map(type, names)):  # not UTF-8
-        names = [name.decode(errors="backslashreplace") if isinstance(name, bytes) else name for name in names]
+        names = list(map(as_text, names))
     found = dict(zip(names, holders, strict=True))
     if len(found) == len(names):
         return found

@@ -15,7 +15,7 @@ from fastonnx._graph.declarations import declarations_of, declare, tensor_type
 from fastonnx._graph.holders import CONSTANT, Holder, layout_of, value_of
 from fastonnx._graph.scopes import Scope
 from fastonnx._graph.structure import called_functions
-from fastonnx._graph.value_names import listed, model_of, require_value, user_positions
+from fastonnx._graph.value_names import listed_names, model_of, require_value, user_positions
 from fastonnx._schema.domains import DEFAULT_DOMAINS
 from fastonnx._schema.messages import (
     FunctionProto,
@@ -81,10 +81,10 @@ def add_outputs(index: GraphIndex, names: Iterable[str], infer: Infer | None) ->
         if vague and infer is not None:
             inferred = GraphIndex(infer(model))
             found.update({name: declaration_of(inferred, name) for name in vague})
-        if vague := [repr(name) for name in vague if not _is_complete(found[name])]:
+        if vague := [name for name in vague if not _is_complete(found[name])]:
             raise ValueError(
-                f"A valid model declares the type and rank of each output, and those of {listed(vague)} cannot be "
-                "inferred. Declare them in `graph.value_info`; or, since onnxruntime does without them, call "
+                f"A valid model declares the type and rank of each output, and those of {listed_names(vague)} cannot "
+                "be inferred. Declare them in `graph.value_info`; or, since onnxruntime does without them, call "
                 "`model.graph.output.add(name=...)`."
             )
     scope.output.extend([declared or ValueInfoProto(name=name) for name, declared in found.items()])
@@ -226,7 +226,7 @@ def set_dims(index: GraphIndex, owner: Message, dims: Mapping[str, int | str]) -
             break
         missing.discard(dimension.dim_param or None)
     if missing:
-        raise KeyError(f"No dimension is named {listed([repr(name) for name in new if name in missing])}.")
+        raise KeyError(f"No dimension is named {listed_names(name for name in new if name in missing)}.")
     for declared in index.scope.input if isinstance(index.scope, GraphProto) else ():
         if (tensor := tensor_type(declared.type)) is not None and any(d.dim_param in new for d in tensor.shape.dim):
             _require_fitting_default(index, declared.name, [_size(new.get(d.dim_param, d)) for d in tensor.shape.dim])

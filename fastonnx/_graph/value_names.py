@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from fastonnx._core.kernels.graph_index import GraphIndex
 from fastonnx._core.kernels.name_reader import Role
@@ -16,7 +16,11 @@ Enclosing = list[tuple[GraphIndex, NodeProto]]  # from the inside out: a scope, 
 
 
 def listed(texts: Sequence[str]) -> str:
-    return ", ".join(texts[:MAX_NAMED]) + (f" and {len(texts) - MAX_NAMED} more" * (len(texts) > MAX_NAMED))
+    return ", ".join(texts[:MAX_NAMED]) + (f" and {len(texts) - MAX_NAMED:,} more" * (len(texts) > MAX_NAMED))
+
+
+def listed_names(names: Iterable[str]) -> str:
+    return listed([repr(name) for name in names])
 
 
 def node_text(node: NodeProto) -> str:

@@ -13,11 +13,11 @@ import numpy as np
 from fastonnx._core.kernels.bulk_fields import strings_of
 from fastonnx._core.kernels.columns import filled_fields
 from fastonnx._core.message.api import Message
-from fastonnx._graph.holders import Holder, keyed, type_name, weight_nodes
+from fastonnx._graph.holders import Holder, keyed, weight_nodes
 from fastonnx._graph.scopes import Scope, has_subgraphs
 from fastonnx._reports.matching import Gone, new_names
 from fastonnx._reports.numbers import Advance, distance
-from fastonnx._reports.text import as_text, count_text, number_text, operator_text, shape_text, type_text
+from fastonnx._reports.text import as_text, count_text, layout_text, number_text, operator_text, type_text
 from fastonnx._schema.messages import (
     AttributeProto,
     FunctionProto,
@@ -147,7 +147,7 @@ def _nodes(scope: Scope, renames: Renames) -> dict[str, NodeProto]:
 
 
 def _layout_text(ref: WeightRef) -> str:
-    return type_name(ref.data_type) + shape_text(ref.shape)
+    return layout_text(ref.data_type, ref.shape)
 
 
 def _attribute_value(attribute: AttributeProto) -> Any:

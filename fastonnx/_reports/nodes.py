@@ -9,13 +9,13 @@ from typing import Any
 
 from fastonnx._core.kernels.builders import ATTRIBUTE_FIELDS
 from fastonnx._graph.attributes import LIST_FIELDS, filled_field
-from fastonnx._graph.holders import CONSTANT, Value, keyed, layout_of, type_name, value_of
+from fastonnx._graph.holders import CONSTANT, Value, keyed, layout_of, value_of
 from fastonnx._graph.indexes import Indexes
 from fastonnx._graph.scopes import Scope
 from fastonnx._graph.shapes import type_of
 from fastonnx._reports.blocks import Block, Column, Line, Table
 from fastonnx._reports.modules import module_of
-from fastonnx._reports.text import as_text, count_text, number_text, operator_text, shape_text, type_text
+from fastonnx._reports.text import as_text, count_text, layout_text, number_text, operator_text, type_text
 from fastonnx._schema.messages import (
     AttributeProto,
     GraphProto,
@@ -40,7 +40,7 @@ def _short(text: str | bytes) -> str:
 
 def _item_text(item: object) -> str:
     if isinstance(item, TensorProto | SparseTensorProto):
-        return " ".join(filter(None, [_layout_text(item), _small_values(item)]))
+        return " ".join(filter(None, [layout_text(*layout_of(item)), _small_values(item)]))
     if isinstance(item, GraphProto):
         return f"<graph of {count_text(len(item.node), 'node')}>"
     if isinstance(item, TypeProto):
@@ -64,11 +64,6 @@ def _attribute_text(attribute: AttributeProto) -> str:
         return "<invalid>"
     value = getattr(attribute, field)
     return _list_text(value) if field in LIST_FIELDS else _item_text(value)
-
-
-def _layout_text(value: Value) -> str:
-    data_type, shape = layout_of(value)
-    return type_name(data_type) + shape_text(shape)
 
 
 def _small_values(value: Value) -> str | None:
@@ -158,7 +153,7 @@ class Nodes:
         if (holder := self._weights[id(scope)].get(as_text(name))) is not None:
             with suppress(FastOnnxError):
                 value = value_of(holder)
-                return facts | {"type": _layout_text(value), "kind": "weight", "value": _small_values(value)}
+                return facts | {"type": layout_text(*layout_of(value)), "kind": "weight", "value": _small_values(value)}
         origin = {"kind": "input"} if producer is None else {"kind": "computed", "from": neighbour(producer)}
         return facts | {"type": self._type(name, scope), **origin}
 

@@ -7,16 +7,12 @@ import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from fastonnx._graph.holders import as_text as as_text
 from fastonnx._graph.holders import type_name
 from fastonnx._schema.domains import DEFAULT_DOMAINS
 from fastonnx._schema.messages import TypeProto
 
 MAX_NESTING = 16  # of the types that are spelt out
-
-
-def as_text(name: str | bytes) -> str:
-    """A string field holds bytes where it is not UTF-8."""
-    return name if isinstance(name, str) else name.decode(errors="backslashreplace")
 
 
 def safe(text: str | bytes) -> str:
@@ -60,6 +56,10 @@ def operator_text(domain: str, op_type: str) -> str:
 
 def shape_text(shape: Iterable[Any]) -> str:
     return f"[{', '.join(['?' if dim is None else str(dim) for dim in shape])}]"
+
+
+def layout_text(data_type: int, shape: Iterable[int]) -> str:
+    return type_name(data_type) + shape_text(shape)
 
 
 def shape_of(value_type: TypeProto) -> list[int | str | None] | None:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from fastonnx._graph.holders import type_name
+from fastonnx._graph.value_names import listed_names
 from fastonnx._schema.data_types import DATA_TYPES
 from fastonnx._schema.messages import TensorProto
 from fastonnx._tensor.arrays import from_array
@@ -22,8 +23,6 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from fastonnx._weights.mapping import Weights
-
-_MAX_LISTED = 5
 
 
 class UnmatchedKeys(NamedTuple):
@@ -43,16 +42,10 @@ def state_dict(weights: Weights, device: Any, dtype: Any) -> dict[str, Tensor]:
     return tensors
 
 
-def _listed(names: Iterable[str]) -> str:
-    names = list(names)
-    more = f" and {len(names) - _MAX_LISTED:,} more" * (len(names) > _MAX_LISTED)
-    return ", ".join(map(repr, names[:_MAX_LISTED])) + more
-
-
 def _refuse(unmatched: UnmatchedKeys) -> None:
     missing, unexpected = unmatched
-    problems = [f"It lacks {_listed(missing)}."] * bool(missing)
-    problems += [f"The model has no place for {_listed(unexpected)}."] * bool(unexpected)
+    problems = [f"It lacks {listed_names(missing)}."] * bool(missing)
+    problems += [f"The model has no place for {listed_names(unexpected)}."] * bool(unexpected)
     raise TensorError(
         f"The state dict does not match the model. {' '.join(problems)} An export leaves out unused parameters, and "
         "folds some into others; state_dict() shows what it has. With strict=False, the rest is loaded.",

@@ -7,6 +7,7 @@ from typing import Self, TypeAlias
 
 from fastonnx._core.message.api import Message
 from fastonnx._graph.attributes import describe_node
+from fastonnx._graph.holders import as_text
 from fastonnx._schema.messages import NodeProto
 from fastonnx.errors import DecodeError, FastOnnxError, ValidationError
 
@@ -81,7 +82,7 @@ class Problem:
             file=self.file or file,
             path=path,
             code=self.code,
-            names=tuple(_text(name) for name in self.names if name),
+            names=tuple(as_text(name) for name in self.names if name),
             expected=self.expected,
             actual=self.actual,
         )
@@ -115,8 +116,3 @@ def errors(problems: Iterable[Problem], file: str | None = None) -> Iterator[Val
         if problem.cause is None or (problem.code, problem.cause) not in causes:
             causes.add((problem.code, problem.cause))
             yield problem.error(file)
-
-
-def _text(name: str | bytes) -> str:
-    """A string field that is not UTF-8 reads as bytes."""
-    return name if isinstance(name, str) else name.decode(errors="backslashreplace")
