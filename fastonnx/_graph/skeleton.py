@@ -16,9 +16,10 @@ from contextlib import suppress
 from typing import Generic, TypeVar
 
 from fastonnx._core.kernels.arrays import raw_byte_count
-from fastonnx._core.kernels.external_entries import is_reference
+from fastonnx._core.kernels.external_entries import is_reference, refer
 from fastonnx._core.message.api import Message
 from fastonnx._schema.data_types import DATA_FIELDS, DATA_TYPES
+from fastonnx._schema.definitions import MAX_MESSAGE_SIZE
 from fastonnx._schema.domains import DEFAULT_DOMAINS
 from fastonnx._schema.messages import (
     AttributeProto,
@@ -30,7 +31,6 @@ from fastonnx._schema.messages import (
     TensorProto,
     TrainingInfoProto,
 )
-from fastonnx._tensor.data_fields import MAX_MESSAGE_SIZE, refer
 from fastonnx._tensor.locate import locate
 from fastonnx._tensor.origins import BaseDir
 from fastonnx._tensor.references import external_tensors

@@ -8,8 +8,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from fastonnx._graph.holders import CONSTANT
-from fastonnx._reports.blocks import GAP, LINE_WIDTH, Block, Column, Items, Line, Table
-from fastonnx._reports.report import Report
+from fastonnx._reports.blocks import GAP, LINE_WIDTH, Block, Column, Items, Line, Report, Table
 from fastonnx._reports.text import amount_text, count_text
 from fastonnx._reports.tree import Fold, Module, Tree
 from fastonnx._schema.messages import ModelProto

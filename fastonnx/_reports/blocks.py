@@ -5,6 +5,7 @@ Blocks hold text as it came from the file. Whatever lays them out makes it safe.
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -98,3 +99,18 @@ def plain_lines(block: Block, width: int = LINE_WIDTH) -> list[str]:
     if isinstance(block, Line):
         return [safe(block.text + block.unstyled)]
     return _table_lines(block) if isinstance(block, Table) else _item_lines(block.items, width)
+
+
+class Report(ABC):
+    """What `inspect` and `diff` return. It prints as its command does, and shows as HTML in a notebook."""
+
+    @abstractmethod
+    def _blocks(self) -> Iterable[Block]: ...
+
+    def __repr__(self) -> str:
+        return "\n".join([line for block in self._blocks() for line in plain_lines(block)])
+
+    def _repr_html_(self) -> str:
+        from fastonnx._reports.markup import as_html  # here, since no command needs it
+
+        return as_html(self._blocks())

@@ -15,8 +15,9 @@ from fastonnx._core.kernels.columns import filled_fields
 from fastonnx._core.message.api import Message
 from fastonnx._graph.holders import Holder, keyed, weight_nodes
 from fastonnx._graph.scopes import Scope, has_subgraphs
+from fastonnx._load.progress import Advance
 from fastonnx._reports.matching import Gone, new_names
-from fastonnx._reports.numbers import Advance, distance
+from fastonnx._reports.numbers import distance
 from fastonnx._reports.text import as_text, count_text, layout_text, number_text, operator_text, type_text
 from fastonnx._schema.messages import (
     AttributeProto,

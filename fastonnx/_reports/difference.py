@@ -7,10 +7,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from fastonnx._load.loading import File, as_model
-from fastonnx._reports.blocks import Block, Line
+from fastonnx._load.progress import Advance
+from fastonnx._reports.blocks import Block, Line, Report
 from fastonnx._reports.changes import SECTIONS, Change, Comparison
-from fastonnx._reports.numbers import Advance
-from fastonnx._reports.report import Report
 from fastonnx._reports.text import count_text, number_text
 from fastonnx._schema import either
 from fastonnx._schema.messages import ModelProto

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from fastonnx._graph.holders import plain_items, type_name
+from fastonnx._load.progress import Advance
 from fastonnx._schema.messages import AttributeProto, SparseTensorProto, TensorProto
 from fastonnx._tensor.sparse import entries
 from fastonnx._weights.reading import BLOCK, sparse_parts
@@ -16,8 +17,6 @@ from fastonnx._weights.ref import WeightRef
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
-
-Advance = Callable[[int], None]  # is called with the size of each block, in bytes
 
 
 class Statistics(NamedTuple):

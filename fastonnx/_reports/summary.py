@@ -9,10 +9,9 @@ from typing import Any
 
 from fastonnx._load.loading import File, as_model
 from fastonnx._load.remote.urls import is_url, shown
-from fastonnx._reports.blocks import Block, Column, Items, Line, Table
+from fastonnx._reports.blocks import Block, Column, Items, Line, Report, Table
 from fastonnx._reports.facts import Facts, facts_of
 from fastonnx._reports.modules import common_name, starred
-from fastonnx._reports.report import Report
 from fastonnx._reports.text import as_text, count_text, shape_text, size_text
 from fastonnx._schema.messages import ModelProto
 

@@ -7,10 +7,10 @@ import re
 from contextlib import suppress
 from typing import NamedTuple
 
+from fastonnx._core.kernels.external_entries import refer
 from fastonnx._core.storage.file_source import OPEN_FLAGS
 from fastonnx._core.storage.source import Payload, Source
 from fastonnx._schema.messages import TensorProto
-from fastonnx._tensor.data_fields import refer
 from fastonnx._tensor.open_files import open_file
 from fastonnx._tensor.paths import syntax_problem
 from fastonnx.errors import ExternalDataError

@@ -6,7 +6,7 @@ import itertools
 import os
 from collections.abc import Callable, Container, Mapping
 
-from fastonnx._core.kernels.external_entries import Reference
+from fastonnx._core.kernels.external_entries import Reference, refer
 from fastonnx._core.storage.source import Source
 from fastonnx._save.carrying import carried_files
 from fastonnx._save.data_files import (
@@ -24,7 +24,6 @@ from fastonnx._save.data_files import (
 from fastonnx._save.destination import Destination
 from fastonnx._save.movable import movable_tensors
 from fastonnx._schema.messages import ModelProto, TensorProto
-from fastonnx._tensor.data_fields import refer
 from fastonnx._tensor.locate import is_in_data_file, locate, marked_in, references_in
 from fastonnx._tensor.origins import origin_of
 from fastonnx._tensor.references import by_location

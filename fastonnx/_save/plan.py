@@ -21,8 +21,8 @@ from fastonnx._save.in_place import keep_layout
 from fastonnx._save.layout import Layout
 from fastonnx._save.target import Target
 from fastonnx._schema.data_types import DATA_TYPES
+from fastonnx._schema.definitions import MAX_MESSAGE_SIZE
 from fastonnx._schema.messages import ModelProto, TensorProto
-from fastonnx._tensor.data_fields import MAX_MESSAGE_SIZE
 from fastonnx._tensor.folders import LocalFolder
 from fastonnx._tensor.locate import marked_in
 from fastonnx._tensor.references import external_tensors

@@ -10,13 +10,11 @@ from collections.abc import Sequence
 from typing import IO
 
 from fastonnx._core.storage.source import Payload
-from fastonnx._load.loading import StrPath
+from fastonnx._load.loading import File
 from fastonnx._load.reader import name_of, path_of
 from fastonnx._load.remote.urls import is_url, local_path, shown
 from fastonnx._save.destination import entry_path
 from fastonnx._save.transfer import Advance, write_payloads
-
-File = StrPath | IO[bytes]
 
 _MAX_LINKS = 40
 

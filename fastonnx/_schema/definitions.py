@@ -18,6 +18,7 @@ def _numbered(names: str) -> dict[str, int]:
     return {name: number for number, name in enumerate(names.split())}
 
 
+MAX_MESSAGE_SIZE = 2**31 - 1  # the most that protobuf parses
 NEWEST_OPSET = 29  # of the default domain
 _VALUE_KINDS = _numbered("UNDEFINED TENSOR SPARSE_TENSOR SEQUENCE MAP OPTIONAL")
 

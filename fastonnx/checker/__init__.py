@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from fastonnx._schema.definitions import MAX_MESSAGE_SIZE
 from fastonnx.checker._context import CheckerContext, LexicalScopeContext
 from fastonnx.checker._parts import (
     DEFAULT_CONTEXT,
@@ -33,7 +34,7 @@ from fastonnx.errors import (
     ValidationError,
 )
 
-MAXIMUM_PROTOBUF = 2**31 - 1  # the largest model that other readers parse; no limit here
+MAXIMUM_PROTOBUF = MAX_MESSAGE_SIZE  # the largest model that other readers parse; no limit here
 
 __all__ = [
     "DEFAULT_CONTEXT",

@@ -15,8 +15,8 @@ from urllib.parse import quote
 import numpy as np
 from numpy.typing import NDArray
 
-from fastonnx._load.progress import progress
-from fastonnx._reports.numbers import Advance, wider_type
+from fastonnx._load.progress import Advance, progress
+from fastonnx._reports.numbers import wider_type
 from fastonnx._save.staging import Staging, has_content, sync_folders
 from fastonnx._save.target import Target
 from fastonnx._save.transfer import write_payloads

@@ -21,8 +21,7 @@ from fastonnx._tensor.bulk import read_ahead
 from fastonnx._tensor.folders import open_data_file
 from fastonnx.cli._arguments import FORMATS, add_json, byte_size
 from fastonnx.cli._errors import CommandError
-from fastonnx.cli._tables import print_line
-from fastonnx.cli._text import print_json
+from fastonnx.cli._printing import print_json, print_line
 from fastonnx.errors import ExternalDataError
 
 MAX_FILES_LISTED = 8

@@ -9,8 +9,7 @@ from fastonnx._reports.text import count_text
 from fastonnx.checker import UnreadableModelError, ValidationError, validate
 from fastonnx.cli._arguments import MODEL_HELP, add_json, add_load_options, load_options, model_file, shown_name
 from fastonnx.cli._errors import describe
-from fastonnx.cli._tables import print_line
-from fastonnx.cli._text import print_json
+from fastonnx.cli._printing import print_json, print_line
 from fastonnx.errors import FastOnnxError
 
 _STATUSES = {"valid": 0, "invalid": 1, "unreadable": 2}

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import argparse
+import math
 
 from fastonnx._load.progress import progress
 from fastonnx._reports.difference import Difference
 from fastonnx.cli._arguments import MODEL_HELP, add_json, add_load_options, open_model
 from fastonnx.cli._errors import CommandError
-from fastonnx.cli._tables import print_blocks
-from fastonnx.cli._text import json_number, print_json
+from fastonnx.cli._printing import print_blocks, print_json
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,6 +20,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_load_options(parser)
 
 
+def _json_number(value: float | None) -> float | str | None:
+    """JSON has no NaN or infinity, so those become "nan", "inf" and "-inf"."""
+    return value if value is None or math.isfinite(value) else str(value)
+
+
 def run(options: argparse.Namespace) -> int:
     if options.old == options.new == "-":
         raise CommandError("Only one of the models can come from standard input.")
@@ -27,7 +32,9 @@ def run(options: argparse.Namespace) -> int:
     with progress("Comparing weights", old.ByteSize()) as advance:
         difference = Difference(old, new, options.all, advance)
     if options.json:
-        rows = [{**change._asdict(), "max_abs_diff": json_number(change.max_abs_diff)} for change in difference.changes]
+        rows = [
+            {**change._asdict(), "max_abs_diff": _json_number(change.max_abs_diff)} for change in difference.changes
+        ]
         counted = {"renames": difference.renames, "exporter_metadata": difference.exporter_metadata}
         print_json({"equal": not difference, "changes": rows, **counted})
     else:

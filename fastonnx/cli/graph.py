@@ -18,8 +18,7 @@ from fastonnx._reports.text import count_text, matcher, operator_text
 from fastonnx._schema.messages import ModelProto, NodeProto
 from fastonnx.cli._arguments import add_model, open_structure, shown_name
 from fastonnx.cli._errors import CommandError
-from fastonnx.cli._tables import print_blocks, print_line
-from fastonnx.cli._text import print_json
+from fastonnx.cli._printing import print_blocks, print_json, print_line
 
 MAX_NODES = 20
 

@@ -8,8 +8,7 @@ from fastonnx._reports.facts import facts_of
 from fastonnx._reports.summary import Summary
 from fastonnx.cli._arguments import add_json, add_model, load_options, open_structure, shown_name
 from fastonnx.cli._errors import describe
-from fastonnx.cli._tables import print_blocks
-from fastonnx.cli._text import print_json
+from fastonnx.cli._printing import print_blocks, print_json
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -25,8 +25,7 @@ from fastonnx._weights.ref import WeightRef
 from fastonnx._weights.source_names import Sources
 from fastonnx.cli._arguments import add_json, add_model, byte_size, open_model, open_structure
 from fastonnx.cli._errors import CommandError
-from fastonnx.cli._tables import print_blocks, print_line
-from fastonnx.cli._text import print_json
+from fastonnx.cli._printing import print_blocks, print_json, print_line
 from fastonnx.errors import ExternalDataError
 
 Row = dict[str, Any]

@@ -15,8 +15,8 @@ from typing import Any
 from fastonnx._graph.skeleton import for_checker
 from fastonnx._load import loading
 from fastonnx._save.transfer import write_payloads
+from fastonnx._schema.definitions import MAX_MESSAGE_SIZE
 from fastonnx._schema.messages import ModelProto
-from fastonnx._tensor.data_fields import MAX_MESSAGE_SIZE
 from fastonnx._tensor.references import external_tensors
 from fastonnx.errors import DecodeError
 from fastonnx.interop import bridge, data_patches

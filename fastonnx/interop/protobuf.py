@@ -10,9 +10,9 @@ from typing import Any
 from fastonnx._core.message.api import Message
 from fastonnx._load.extras import require
 from fastonnx._schema import either
+from fastonnx._schema.definitions import MAX_MESSAGE_SIZE
 from fastonnx._schema.foreign import as_message
 from fastonnx._schema.messages import TensorProto
-from fastonnx._tensor.data_fields import MAX_MESSAGE_SIZE
 from fastonnx.interop.copies import download, to_bytes
 
 _MIN_SEPARATE_SIZE = 1 << 20

@@ -19,8 +19,8 @@ from fastonnx._graph.skeleton import lend, serialize
 from fastonnx._load.extras import require
 from fastonnx._load.loading import File, as_model
 from fastonnx._schema import either
+from fastonnx._schema.definitions import MAX_MESSAGE_SIZE
 from fastonnx._schema.messages import ModelProto, NodeProto
-from fastonnx._tensor.data_fields import MAX_MESSAGE_SIZE
 from fastonnx._tensor.references import external_tensors
 from fastonnx.interop.copies import download
 

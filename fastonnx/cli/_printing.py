@@ -1,4 +1,4 @@
-"""Prints a report's blocks: styled by rich on a terminal, and plain when piped."""
+"""Prints a report: styled by rich on a terminal, plain when piped, or as JSON."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from fastonnx._reports.blocks import (
     plain_lines,
     safe_rows,
 )
-from fastonnx._reports.text import safe
+from fastonnx._reports.text import as_text, safe
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -44,6 +44,13 @@ def _bar(share: float) -> str:
         return "#" * round(share * width)
     whole, eighths = divmod(round(share * width * 8), 8)
     return ("█" * whole + " ▏▎▍▌▋▊▉"[eighths]).rstrip()
+
+
+def print_json(report: object) -> None:
+    """One line of ASCII: everything else is escaped."""
+    import json
+
+    sys.stdout.write(json.dumps(report, default=as_text, allow_nan=False) + "\n")
 
 
 def print_line(text: str = "", style: str = "", unstyled: str = "") -> None:
