@@ -6,7 +6,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 from fastonnx._schema.definitions import NEWEST_OPSET
-from fastonnx.interop.onnx_only import forward, onnx_folder
+from fastonnx.interop.onnx_only import forwarder, onnx_folder
 
 __all__ = ["AI_ONNX_PREVIEW_TRAINING_DOMAIN", "ONNX_DOMAIN", "ONNX_ML_DOMAIN", "onnx_opset_version"]
 
@@ -23,6 +23,4 @@ def onnx_opset_version() -> int:
 if TYPE_CHECKING:
     from fastonnx.interop.stubs.defs import *  # noqa: F403
 else:
-
-    def __getattr__(name: str) -> object:
-        return forward(__name__, name)
+    __getattr__ = forwarder(__name__)

@@ -16,7 +16,7 @@ from fastonnx._schema.messages import ModelProto, TensorProto
 from fastonnx._tensor.locate import external_payload, is_in_data_file, load_tensors
 from fastonnx._tensor.origins import BaseDir, folder_of
 from fastonnx._tensor.references import external_tensors
-from fastonnx.interop.onnx_only import forward
+from fastonnx.interop.onnx_only import forwarder
 
 __all__ = [
     "ExternalDataInfo",
@@ -128,6 +128,4 @@ def convert_model_to_external_data(
 if TYPE_CHECKING:
     from fastonnx.interop.stubs.external_data_helper import *  # noqa: F403
 else:
-
-    def __getattr__(name: str) -> object:
-        return forward(__name__, name)
+    __getattr__ = forwarder(__name__)

@@ -42,7 +42,7 @@ from fastonnx._schema.messages import (
     TensorProto,
 )
 from fastonnx._tensor.arrays import data_type_of
-from fastonnx.interop.onnx_only import forward
+from fastonnx.interop.onnx_only import forwarder
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -261,6 +261,4 @@ def set_model_props(model: either.ModelProto, dict_value: Mapping[str, str]) -> 
 if TYPE_CHECKING:
     from fastonnx.interop.stubs.helper import *  # noqa: F403
 else:
-
-    def __getattr__(name: str) -> object:
-        return forward(__name__, name)
+    __getattr__ = forwarder(__name__)

@@ -10,7 +10,7 @@ from fastonnx._schema.messages import OptionalProto, SequenceProto, TensorProto
 from fastonnx._tensor.arrays import from_array, to_array
 from fastonnx._tensor.origins import BaseDir
 from fastonnx.errors import TensorError
-from fastonnx.interop.onnx_only import forward
+from fastonnx.interop.onnx_only import forwarder
 
 __all__ = ["from_array", "to_array", "to_dict", "to_list", "to_optional"]
 
@@ -69,6 +69,4 @@ _KINDS: dict[int, tuple[str, Callable[[Any, BaseDir], Any]]] = {
 if TYPE_CHECKING:
     from fastonnx.interop.stubs.numpy_helper import *  # noqa: F403
 else:
-
-    def __getattr__(name: str) -> object:
-        return forward(__name__, name)
+    __getattr__ = forwarder(__name__)

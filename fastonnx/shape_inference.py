@@ -11,7 +11,7 @@ from fastonnx._schema import either
 from fastonnx._schema.messages import ModelProto
 from fastonnx.checker._inference import infer
 from fastonnx.errors import InferenceError
-from fastonnx.interop.onnx_only import forward
+from fastonnx.interop.onnx_only import forwarder
 
 __all__ = ["InferenceError", "infer_shapes", "infer_shapes_path"]
 
@@ -51,6 +51,4 @@ def infer_shapes_path(
 if TYPE_CHECKING:
     from fastonnx.interop.stubs.shape_inference import *  # noqa: F403
 else:
-
-    def __getattr__(name: str) -> object:
-        return forward(__name__, name)
+    __getattr__ = forwarder(__name__)

@@ -14,7 +14,7 @@ from fastonnx._graph.index import Graph
 from fastonnx._load.loading import File, StrPath, as_model
 from fastonnx._load.remote.urls import local_path
 from fastonnx._schema import either
-from fastonnx.interop.onnx_only import forward
+from fastonnx.interop.onnx_only import forwarder
 
 __all__ = ["Extractor", "extract_model"]
 
@@ -63,6 +63,4 @@ def extract_model(
 
 
 if not TYPE_CHECKING:
-
-    def __getattr__(name: str) -> object:
-        return forward(__name__, name)
+    __getattr__ = forwarder(__name__)

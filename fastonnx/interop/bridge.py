@@ -105,19 +105,20 @@ def check(original: Function, message: Any, *arguments: Any, **options: Any) -> 
     return original(for_checker(message) if is_worth_a_skeleton(message) else message, *arguments, **options)
 
 
+def _lighter(message: Any) -> Any:
+    return StandIn(message).skeleton if is_worth_a_skeleton(message) else message
+
+
 def infer_function_output_types(original: Function, function: Any, *arguments: Any, **options: Any) -> Any:
-    return original(StandIn(function).skeleton if is_worth_a_skeleton(function) else function, *arguments, **options)
+    return original(_lighter(function), *arguments, **options)
 
 
 def infer_node_outputs(
     original: Function, schema: Any, node: Any, input_types: Any, input_data: Any = None, *rest: Any, **options: Any
 ) -> Any:
-    def lighter(message: Any) -> Any:
-        return StandIn(message).skeleton if is_worth_a_skeleton(message) else message
-
     if isinstance(node, NodeProto) and node.op_type != "OneHot" and schema.file.endswith(".cc"):
-        input_data = input_data and {name: lighter(input_data[name]) for name in node.input if name in input_data}
-        node = lighter(node)
+        input_data = input_data and {name: _lighter(input_data[name]) for name in node.input if name in input_data}
+        node = _lighter(node)
     return original(schema, node, input_types, input_data, *rest, **options)
 
 

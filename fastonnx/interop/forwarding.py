@@ -13,6 +13,7 @@ import importlib
 import importlib.util
 import os
 import sys
+from importlib.abc import Loader
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from types import FunctionType, ModuleType
 from typing import Any
@@ -70,11 +71,8 @@ class _Rerun(SourceFileLoader):
             _let_take_theirs(module, module.__name__)
 
 
-class _Shown:
+class _Shown(Loader):
     """The loader of a module that only shows onnx's."""
-
-    def create_module(self, spec: ModuleSpec) -> None:
-        return None
 
     def exec_module(self, module: Any) -> None:
         name = _name_in_onnx(module.__name__)
@@ -92,7 +90,7 @@ class _Shown:
 def find_spec(name: str) -> ModuleSpec | None:
     inner = _name_in_onnx(name)
     if inner in (_COMPILED, *_SHARED, *onnx_schema.GENERATED):
-        return ModuleSpec(name, _Shown())  # type: ignore[arg-type]
+        return ModuleSpec(name, _Shown())
     stem = os.path.join(os.path.dirname(onnx.__file__), *inner.split("."))
     for path in os.path.join(stem, "__init__.py"), f"{stem}.py":
         if os.path.isfile(path):

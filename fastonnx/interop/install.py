@@ -98,7 +98,7 @@ def _empty_onnx() -> ModuleType:
     return onnx
 
 
-def _import_onnx(onnx: Any) -> Any:
+def _import_onnx(onnx: Any) -> None:
     """Import onnx's generated modules alone, put our classes into them, and then let the package import them."""
     try:
         modules = onnx_schema.generated_modules()
@@ -110,15 +110,14 @@ def _import_onnx(onnx: Any) -> Any:
         for name in [name for name in sys.modules if name.partition(".")[0] == "onnx"]:
             del sys.modules[name]
         raise
-    return onnx
 
 
-def _install(onnx: ModuleType | None) -> None:
+def _install(onnx: ModuleType) -> None:
     global _installed
-    package = _import_onnx(onnx or _empty_onnx())
+    _import_onnx(onnx)
     from fastonnx.interop import ir_patches, patches  # only now: the schema can grow until a module makes a message
 
-    patches.apply(package)
+    patches.apply(onnx)
     ir_patches.apply()
     _installed = True
 
@@ -145,4 +144,4 @@ def install() -> None:
                 "onnx is already imported, so its classes are in use. Call fastonnx.install() before anything "
                 "imports onnx, or start the program with `fastonnx run`."
             )
-        _install(None)
+        _install(_empty_onnx())

@@ -47,8 +47,7 @@ def _execute_serde(serde: Any) -> None:
     serde.__loader__.exec_module(serde)
     replace(serde, serialize_tensor_into, "serialize_tensor_into")
     for name, replacement in ("numpy", ir_numpy), ("tobytes", ir_tobytes), ("tofile", ir_tofile):
-        if hasattr(serde.TensorProtoTensor, name):
-            replace(serde.TensorProtoTensor, replacement, name)
+        replace(serde.TensorProtoTensor, replacement, name)
 
 
 def apply() -> None:

@@ -3,6 +3,7 @@
 import importlib
 import os
 import sys
+from collections.abc import Callable
 from typing import Any
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
@@ -39,7 +40,7 @@ def _may_be_in_onnx(module: str, name: str) -> bool:
 
 
 def forward(module: str, name: str) -> Any:
-    """The `__getattr__` of a module that shares its name with one of onnx's."""
+    """What onnx has under a name that one of our modules lacks. Only that module's `__getattr__` may call this."""
     message = f"module {module!r} has no attribute {name!r}"
     try:
         if module == "fastonnx" and name.isidentifier() and not name.startswith("_") and _is_onnx_module(name):
@@ -65,6 +66,11 @@ def forward(module: str, name: str) -> Any:
     if frame is not None and frame.f_code.co_code[frame.f_lasti] == opcode.opmap["IMPORT_FROM"]:
         raise ImportError(message, name=module)
     raise AttributeError(message)
+
+
+def forwarder(module: str) -> Callable[[str], Any]:
+    """The `__getattr__` of a module that shares its name with one of onnx's."""
+    return lambda name: forward(module, name)
 
 
 class OnnxModules:
