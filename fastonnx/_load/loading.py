@@ -7,7 +7,7 @@ import io
 import os
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from typing import IO, Any, TypeVar
+from typing import IO, TYPE_CHECKING, Any, TypeVar
 
 from fastonnx._core.message.api import Message
 from fastonnx._core.storage.file_source import FileSource, open_source
@@ -26,6 +26,9 @@ from fastonnx._tensor.open_files import version_of
 from fastonnx._tensor.origins import Origin
 from fastonnx._tensor.references import external_tensors
 from fastonnx.errors import DecodeError, ExternalDataError, SourceChangedError
+
+if TYPE_CHECKING:
+    from typing_extensions import TypeIs
 
 M = TypeVar("M", bound=Message)
 StrPath = str | os.PathLike[str]
@@ -240,11 +243,16 @@ def load_tensor_from_string(s: Any, format: str | None = BINARY) -> TensorProto:
     return _load_buffer(TensorProto, s, format or BINARY)
 
 
+def is_file(model: object) -> TypeIs[File]:
+    """Whether it is something that `load` opens, rather than a message or its bytes."""
+    return isinstance(model, str | os.PathLike) or hasattr(model, "read")
+
+
 def as_model(model: either.ModelProto | File | bytes, **load_options: Any) -> ModelProto:
     """For functions that take a model, its bytes or its path, with load's options."""
     if isinstance(model, bytes | bytearray | memoryview):
         return load_model(io.BytesIO(model), **load_options) if load_options else load_model_from_string(model)
-    if isinstance(model, str | os.PathLike) or hasattr(model, "read"):
+    if is_file(model):
         return load_model(model, **load_options)
     if load_options:
         raise TypeError(f"{next(iter(load_options))!r} is an option of `load`, and this model is loaded already.")

@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
-from fastonnx._load.loading import File, as_model
+from fastonnx._load.loading import File, as_model, is_file
 from fastonnx._load.remote.urls import is_url, shown
 from fastonnx._reports.blocks import Block, Column, Items, Line, Report, Table
 from fastonnx._reports.facts import Facts, facts_of
@@ -150,7 +150,7 @@ def inspect(model: ModelProto | File | bytes, *, all: bool = False, **load_optio
 
     With `all`, nothing is folded or cut short.
     """
-    if isinstance(model, str | os.PathLike) or hasattr(model, "read"):
+    if is_file(model):
         load_options.setdefault("load_external_data", False)
     loaded = as_model(model, **load_options)
     name = os.fspath(model) if isinstance(model, str | os.PathLike) else loaded._source.name

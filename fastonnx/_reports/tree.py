@@ -119,14 +119,13 @@ class Fold:
         """`repeats` says how many of the copies are in each copy of the parent."""
         self.name, self.copies, self.repeats = name, copies, repeats
         self.parts = list(_folded_parts(copies))
-        self.own_nodes = sum([copy.operators.total() for copy in copies])
-        self.own_parameters = sum([copy.parameters for copy in copies])
-        self.nodes: int = self.own_nodes + sum([part.nodes for part in self.parts])
-        self.parameters: int = self.own_parameters + sum([part.parameters for part in self.parts])
-        if name and len(self.parts) == 1 and not self.own_nodes and set(repeats) == {1}:  # a mere container
+        own_nodes = sum([copy.operators.total() for copy in copies])
+        self.nodes: int = own_nodes + sum([part.nodes for part in self.parts])
+        self.parameters: int = sum([copy.parameters for copy in copies]) + sum([part.parameters for part in self.parts])
+        if name and len(self.parts) == 1 and not own_nodes and set(repeats) == {1}:  # a mere container
             only = self.parts[0]
             self.name, self.copies, self.repeats = f"{name}.{only.name}", only.copies, only.repeats
-            self.parts, self.own_nodes, self.own_parameters = only.parts, only.own_nodes, only.own_parameters
+            self.parts = only.parts
 
     @property
     def calls(self) -> int:

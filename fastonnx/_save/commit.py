@@ -73,21 +73,21 @@ def commit(staging: Staging, path: str, written: Written) -> None:
         with staging.in_use(written.replacing.values()):
             put(first, path)
             if written.interim:
-                _leave_interim(staging, path, written, staging.rename)
+                _leave_interim(path, written, staging.rename)
     except BaseException:
         if os.path.lexists(first):  # the old model still stands, and needs none of the new files
             staging.keep_none(new_paths - {path})
         elif written.interim:  # there is no way back, so take the steps that remain
             with suppress(OSError), staging.in_use(written.replacing.values()):
                 if os.path.lexists(written.model):
-                    _leave_interim(staging, path, written, staging.rename_unless_done)
+                    _leave_interim(path, written, staging.rename_unless_done)
         raise
     staging.discard()
     if written.sync:
         sync_folders([path])
 
 
-def _leave_interim(staging: Staging, path: str, written: Written, rename: Callable[[str, str], None]) -> None:
+def _leave_interim(path: str, written: Written, rename: Callable[[str, str], None]) -> None:
     sync_folders([path])
     linked = [file for file, twin in written.twins.items() if twin is None]
     for file, twin in written.twins.items():

@@ -33,6 +33,11 @@ def infer(
 
 
 def check_inference(model: ModelProto, options: CheckerContext) -> Problems:
+    try:
+        refuse_large_expansion(model)
+    except InferenceError as error:
+        yield Problem.of(error).at(error.path or "graph")
+        return
     if _failure(model, options) is None:
         return
     numbered = copy.copy(model)  # onnx identifies nodes only by their names, which may be empty or repeat

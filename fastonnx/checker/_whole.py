@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator
 from typing import Any
 
-from fastonnx._load.loading import File, as_model
+from fastonnx._load.loading import File, as_model, is_file
 from fastonnx._schema import either
 from fastonnx._schema.foreign import as_message
 from fastonnx._schema.messages import ModelProto
 from fastonnx.checker import _model
 from fastonnx.checker._context import CheckerContext
 from fastonnx.checker._external import check_checksums
-from fastonnx.checker._problems import UNREADABLE, Problem, Problems, UnreadableModelError, errors
+from fastonnx.checker._problems import UNREADABLE, Problems, UnreadableModelError, errors
 from fastonnx.checker._run import Run
 from fastonnx.checker._schemas import OperatorRegistry
 from fastonnx.errors import DecodeError, ValidationError
@@ -82,7 +81,7 @@ def _errors(
     checksums: bool,
     load_options: dict[str, Any],
 ) -> Iterator[ValidationError]:
-    if isinstance(given, str | os.PathLike) or hasattr(given, "read"):
+    if is_file(given):
         load_options["load_external_data"] = False
     else:
         options.model_dir = load_options.pop("data_dir", None)
@@ -107,16 +106,6 @@ def _problems(model: ModelProto, run: Run, full: bool, checksums: bool) -> Probl
     if checksums:
         yield from check_checksums(model, run)
     if full and valid:  # inference on a broken model would only repeat its faults
-        yield from _full_check(model, run.options)
+        from fastonnx.checker._inference import check_inference
 
-
-def _full_check(model: ModelProto, options: CheckerContext) -> Problems:
-    from fastonnx._graph.expansion import refuse_large_expansion
-    from fastonnx.checker._inference import check_inference
-
-    try:
-        refuse_large_expansion(model)
-    except ValidationError as error:
-        yield Problem.of(error).at(error.path or "graph")
-    else:
-        yield from check_inference(model, options)
+        yield from check_inference(model, run.options)

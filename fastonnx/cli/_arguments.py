@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import os
 import re
+import shutil
 import stat
 import sys
 from contextlib import nullcontext, suppress
@@ -86,8 +87,7 @@ def _spooled(pipe: IO[bytes]) -> IO[bytes]:
     import tempfile
 
     with pipe, tempfile.TemporaryFile() as spool:
-        while piece := pipe.read(_PIECE_SIZE):
-            spool.write(piece)
+        shutil.copyfileobj(pipe, spool, _PIECE_SIZE)
         spool.seek(0)
         return open(os.dup(spool.fileno()), "rb")
 
