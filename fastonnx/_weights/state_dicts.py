@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -33,7 +32,7 @@ class UnmatchedKeys(NamedTuple):
 
 
 def state_dict(weights: Weights, device: Any, dtype: Any) -> dict[str, Tensor]:
-    chosen = {name: min(uses, key=lambda use: use.transposed) for name, uses in Sources(weights).by_entry().items()}
+    chosen = dict(Sources(weights).to_read(weights))
     refs = [weights.ref(use.key) for use in chosen.values()]
     tensors = dict(zip(chosen, to_torch(refs, device, dtype), strict=True))
     for name, use in chosen.items():
@@ -128,10 +127,7 @@ def load_state_dict(weights: Weights, tensors: Mapping[str, Any], strict: bool) 
         _refuse(unmatched)
 
     origin_of = {id(use): origins[name] for name, uses in entries.items() for use in uses}
-    by_key: dict[str, list[Use]] = defaultdict(list)
-    for use in sources.uses:
-        by_key[use.key].append(use)
-    by_key |= {uses[0].key: uses for uses in entries.values() if uses[0].key not in by_key}
+    by_key = sources.by_key | {uses[0].key: uses for uses in entries.values() if uses[0].key not in sources.by_key}
     replacements, splits = {}, []
     for key, uses in by_key.items():  # all is checked before anything changes
         ref, named = weights.ref(key), [(origin_of.get(id(use)), use) for use in uses]

@@ -151,15 +151,6 @@ def _refuse_own_file(model: ModelProto, path: str) -> None:
         raise CommandError(f"{path!r} is one of the model's own files. Export to another.")
 
 
-def _as_in_state_dict(weights: fastonnx.Weights, refs: list[WeightRef]) -> Iterator[tuple[WeightRef, str, bool]]:
-    """The parameters among these weights: each with a name that it has in the source, and whether to transpose it."""
-    chosen = {ref.name: ref for ref in refs}
-    for name, uses in Sources(weights).by_entry().items():
-        if uses := [use for use in uses if use.key in chosen]:
-            use = min(uses, key=lambda use: use.transposed)
-            yield chosen[use.key], name, use.transposed
-
-
 def _export(weights: fastonnx.Weights, refs: list[WeightRef], options: argparse.Namespace) -> Row:
     from fastonnx.cli._export import EXTENSIONS, Entry, can_hold, export, key_in, type_in
 
@@ -168,7 +159,8 @@ def _export(weights: fastonnx.Weights, refs: list[WeightRef], options: argparse.
         raise CommandError(f"--output takes a name that ends in {' or '.join(EXTENSIONS)}, not {path!r}.")
     _refuse_own_file(weights.model, path)
     if options.source_names:
-        entries = [Entry(*each) for each in _as_in_state_dict(weights, refs)]
+        chosen = {ref.name: ref for ref in refs}
+        entries = [Entry(chosen[use.key], name, use.transposed) for name, use in Sources(weights).to_read(chosen)]
     else:
         entries = [Entry(ref, ref.name) for ref in refs]
     skipped = {entry.ref.name: entry.ref for entry in entries if not can_hold(path, entry)}
