@@ -31,7 +31,7 @@ _BORROW = "session.use_external_initializer_file_buffers_directly"
 _FOLDER = "session.model_external_initializers_file_folder_path"
 _BUILT_IN_DOMAINS = {"", "ai.onnx", "ai.onnx.ml", "com.microsoft", "com.microsoft.nchwc"}
 _MAX_SERIALIZED = 16 << 20  # more weights than this that cannot be lent go to temporary files
-_LOAD_OPTIONS = ("mmap", "data_dir", "offset_unit", "storage_options")
+_LOAD_OPTIONS = ("format", "load_external_data", "mmap", "data_dir", "offset_unit", "storage_options", "prefetch")
 
 
 def _data_folder(options: Any) -> str:

@@ -1,6 +1,7 @@
 """to_onnx, to_ir and to_onnxruntime."""
 
 import gc
+import inspect
 import os
 import tempfile
 
@@ -151,6 +152,15 @@ def test_session_gives_the_outputs_of_the_file(tmp_path, kind):
         if index != 1:
             tensor.CopyFrom(expected.graph.initializer[index])
     assert output(fastonnx.to_onnxruntime(model)) == run(fastonnx.to_onnx(fastonnx.load_from_string(inlined(model))))
+
+
+def test_session_takes_every_option_of_load(tmp_path):
+    path = tmp_path / "model.bin"
+    onnx.save(network(), path, format="json")
+    assert output(fastonnx.to_onnxruntime(path, format="json")) == run(network())
+    for name in list(inspect.signature(fastonnx.load).parameters)[1:]:
+        with pytest.raises(TypeError, match=f"'{name}' is an option of `load`"):
+            fastonnx.to_onnxruntime(ours(network()), **{name: None})
 
 
 def inlined(model):
