@@ -52,7 +52,7 @@ def uses_external_data(tensor: either.TensorProto) -> bool:
 
 
 def _named_folder(tensor: TensorProto, base_dir: BaseDir) -> BaseDir:
-    """These functions require a folder, so an empty one is what `os.path.dirname("model.onnx")` gave the caller."""
+    """An empty `base_dir`, as from `os.path.dirname("model.onnx")`, is the tensor's folder, or else the current one."""
     return base_dir or (None if folder_of(tensor) else os.curdir)
 
 
@@ -73,7 +73,7 @@ def _require_ours(model: object) -> None:
 
 
 def load_external_data_for_model(model: ModelProto, base_dir: str | os.PathLike[str]) -> None:
-    """Do so for every external tensor, as `load` does: for all of them or, on an error, for none."""
+    """Attach the data of every external tensor, as `load` does. After an error, none has changed."""
     _require_ours(model)
     if tensors := external_tensors(model):
         load_tensors(tensors, _named_folder(tensors[0], base_dir))

@@ -57,7 +57,7 @@ def _value_name(tensor: TensorProto) -> str | None:
 
 
 def _one_hot_indices(root: Message) -> set[str]:
-    """Before opset 11, inference reads all of these, to see that none is negative."""
+    """The names of OneHot's indices, if the opset is below 11: inference then reads them, to see none is negative."""
     imports = getattr(root, "opset_import", ())
     if not any(opset.domain in DEFAULT_DOMAINS and opset.version < 11 for opset in imports):
         return set()
@@ -78,7 +78,7 @@ def _large_inline_tensors(root: Message) -> list[TensorProto]:
 
 
 def _to_move_out(root: Message, large: list[TensorProto], max_vector_size: float = math.inf) -> Iterator[TensorProto]:
-    """Those whose values onnx never reads; then, only while the rest would not fit a message, the others."""
+    """The large tensors whose values onnx never reads, and as many of the others as must go to fit in 2 GiB."""
     one_hot_indices = _one_hot_indices(root) if large else set()
     read = []
     for tensor in large:
@@ -98,7 +98,7 @@ def _to_move_out(root: Message, large: list[TensorProto], max_vector_size: float
 
 
 def infers_in_python(message: Message) -> bool:
-    """An operator that was registered from Python may read any input's values."""
+    """Whether it uses an operator that was registered from Python, whose inference may read any input's values."""
     defs = importlib.import_module("onnx.defs")
     operators = {(node.op_type, node.domain) for node in message._find(NodeProto)}
     return any(
@@ -213,7 +213,7 @@ def for_checker(message: M) -> M:
     skeleton = copy.copy(message)
     sound = list(filter(_has_sound_data, _large_inline_tensors(skeleton)))
     for tensor in external_tensors(skeleton):
-        if tensor.data_location and tensor._payload("raw_data"):  # a fault, which one byte shows as well
+        if tensor.data_location and tensor._payload("raw_data"):  # onnx refuses that, for one byte as for all
             tensor.raw_data = bytes(1)
     for tensor in _to_move_out(skeleton, sound, _MAX_VECTOR_SIZE):
         refer(tensor, {"location": "#"})

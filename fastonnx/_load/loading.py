@@ -36,7 +36,7 @@ File = StrPath | IO[bytes]
 Input = File | Readable
 StorageOptions = Mapping[str, Any] | None
 
-_MAX_TRIES = 100  # of a load that saves keep overtaking
+_MAX_TRIES = 100  # a load starts again each time that a save replaces the model under it
 _READ_FLAGS = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 
 

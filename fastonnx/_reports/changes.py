@@ -221,7 +221,7 @@ class Comparison:
         renames = new_names(old, new, outer or {}, is_subgraph=outer is not None)
         has_shifted = bool(renames or outer)
         if isinstance(old, GraphProto) and isinstance(new, GraphProto):
-            is_counted = outer is not None and has_shifted  # exporters number their subgraphs too
+            is_counted = outer is not None and has_shifted  # the counters in names have shifted, so its own may have
             self._compare_fields(scope, "graph ", old, new, "input", "output", "value_info", *["name"] * is_counted)
             self._note_rename(scope, old.name, new.name if is_counted else old.name)
             self._compare_declared("inputs", scope, old.input, new.input, renames)
@@ -266,7 +266,7 @@ class Comparison:
         if is_self_contained and not renames and old.node == new.node:
             return
         befores, afters = _nodes(old, renames), _nodes(new, {})
-        is_edit = not has_shifted and befores.keys() == afters.keys()  # so a new name is meant, and is no counter
+        is_edit = not has_shifted and befores.keys() == afters.keys()  # then a node was renamed on purpose
         for name, before, after in self._in_both("nodes", scope, befores, afters, _node_text):
             details = []
             if before.op_type != after.op_type or before.domain != after.domain:

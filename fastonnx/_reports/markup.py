@@ -25,7 +25,7 @@ BAR_EMS = 10
 
 
 def escaped(text: str | bytes) -> str:
-    """Also `$` and the backslash get an element to themselves, or a notebook would read mathematics between two."""
+    """Text as HTML. Each `$` and backslash gets its own element, or a notebook would read mathematics between two."""
     return html.escape(safe(text)).replace("$", "<span>$</span>").replace("\\", "<span>\\</span>")
 
 

@@ -1,6 +1,6 @@
 """How many of the source model's parameters a quantized weight stands for.
 
-Some operators pack several into each byte. Scales and zero points are the cost of quantizing, and are none.
+Some operators pack several into each byte. Scales and zero points come from quantizing, so they do not count.
 """
 
 from __future__ import annotations

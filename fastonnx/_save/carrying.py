@@ -17,7 +17,7 @@ from fastonnx.errors import ExternalDataError
 
 
 def _own_file(origin: Origin, location: str, tensors: list[TensorProto], destination: Destination) -> Source | None:
-    """The file that the references of one model lead to. None if there is none, and saving makes that no worse."""
+    """The file that the references of one model lead to. None if they lead nowhere, and may be saved as they are."""
     if origin.folder is None:
         return None
     try:
@@ -27,7 +27,7 @@ def _own_file(origin: Origin, location: str, tensors: list[TensorProto], destina
             return None
         if error.code != "external-data-file-missing":
             raise
-        # The file was there at load. One of its name in the new folder will do only if it is that file, moved.
+        # The file has gone since the load. If the new folder has one of that name, it must be the same file, moved.
         present, loaded = destination.readable_path(location), origin.versions.get(location)
         if present and loaded and not is_version(version_of(os.stat(present)), loaded) and not were_repointed(tensors):
             raise _other_file(location, present, error.file, destination) from None

@@ -103,7 +103,7 @@ def _leave_interim(path: str, written: Written, rename: Callable[[str, str], Non
 
 
 def write_beside_stream(plan: Plan, target: Target, advance: Advance | None) -> None:
-    """What is written to a file object cannot be taken back, so its data files follow it."""
+    """Write the model to a stream. Its data files are put in place only once that has succeeded."""
     if target.path is None or not plan.files:
         return target.stream(plan.pieces, advance)
     with Staging(target.path) as staging:

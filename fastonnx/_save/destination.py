@@ -106,7 +106,10 @@ class Destination:
         return reader and f"holds the weights of {reader!r}"
 
     def refuse_data_file(self) -> None:
-        """`model.onnx_data` is one key from `model.onnx`. A name that ends as a model's is spared the search."""
+        """Refuse to save a model over another's data file, as a slip from `model.onnx` to `model.onnx_data` would.
+
+        Searching the other models takes time, so a name that ends in `.onnx` is trusted.
+        """
         if not self.name.endswith(".onnx") and os.path.lexists(self.path) and (reader := self._reader_of(self.path)):
             problem = f"Cannot save a model as {self.path!r}, which holds the weights of {reader!r}."
             raise ExternalDataError(problem, file=self.path, code="external-data-location-invalid")

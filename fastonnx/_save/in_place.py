@@ -76,7 +76,7 @@ def _final(location: str) -> str:
 
 
 def _may_rewrite(layout: Layout, location: str) -> bool:
-    # A temporary name was left by a killed save, which had already found that it may write the final one.
+    # A location with a temporary name comes from a killed save, which was allowed to write the final name.
     return not layout.destination.objection(_final(location), is_chosen=location != settled_location(location))
 
 

@@ -56,7 +56,7 @@ class Layout:
         )
 
     def leave(self, location: str, members: list[Member]) -> None:
-        """Give loaded tensors their entries again: as they were, unless they counted pages or left the length open."""
+        """Make loaded tensors references again. Offsets in pages become bytes, and a missing length is added."""
         if members:
             self.destination.reserve(location, "other tensors still need")
         for tensor, payload in members:
@@ -86,7 +86,7 @@ class Layout:
             self.write(location, members)
 
     def write_apart(self, members: list[Member]) -> None:
-        """Put tensors into a file named after the model, unless an earlier save has left them in one just so."""
+        """Put tensors into a file named after the model, or reuse one of an earlier save that has the same bytes."""
         if not members:
             return
         blocks = into_blocks(members)
@@ -133,11 +133,11 @@ class Layout:
         in_use = set(map(os.path.normpath, by_location(references_in(self.model)) if groups else ()))
         displaced: list[Member] = []
         for location, members in groups.items():
-            # References that were given new data cannot take the file away from the others in it.
+            # These are references that were given new data. Other references still need their file, so they move.
             if os.path.normpath(location) in in_use and all(_was_loaded_with_location(tensor) for tensor, _ in members):
                 displaced += members
                 continue
-            # A name that came from the model is not the caller's choice.
+            # With a file for each tensor, the location is the tensor's name, which an untrusted model may have chosen.
             is_foreign = (
                 os.path.lexists(self.destination.path_of(location)) and location not in self.destination.old_locations
             )

@@ -37,7 +37,7 @@ def _head(path: str, size: int = lookalikes.HEAD_SIZE) -> bytes:
 
 
 def _model_at(path: str) -> ModelProto | None:
-    """Whatever the file's extension."""
+    """The model in a file of any extension, or None if it holds something else."""
     head = _head(path)
     if (format := lookalikes.text_format(head)) or (head and head[0] in _FIRST_BYTES):
         with suppress(OSError, ImportError, FastOnnxError):

@@ -16,7 +16,7 @@ _COPYFILE_ACL_AND_XATTR = 1 | 4  # of macOS's copyfile.h
 
 
 def replaced_file(path: str) -> os.stat_result | None:
-    """Raises if it must not be replaced. It looks through a link, since that is whose permissions the user sees."""
+    """The status of the file at a path, or of a link's target; None if there is none. Raises if it is protected."""
     try:
         status = os.stat(path)
     except OSError as error:

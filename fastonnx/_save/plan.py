@@ -148,6 +148,6 @@ def _laid_out(model: ModelProto, path: str, options: Options) -> tuple[ModelProt
     for attributes in (options.convert_attribute, True):
         if _must_spill(layout.model, options):
             layout.move_out(attributes, location, options.all_tensors_to_one_file, options.max_shard_size)
-    # An earlier save of this same edit may have left the right bytes there. Only a finished file can be compared.
+    # Skip the files that an earlier save of this same edit wrote. Only now is it known what each is to hold.
     files = [file for file in layout.files.values() if own is None or not file.is_on_disk()]
     return layout.model, files, destination

@@ -72,7 +72,7 @@ def _copy_into(temporary: str, final: str, *, reserve: bool) -> None:
     """Overwrite a file that cannot be replaced. With `reserve`, a full disk is found before a byte is lost."""
     source, had_content = _opened(temporary), has_content(final)
     with open(final, "r+b" if reserve else "wb", buffering=0) as file:
-        size = os.fstat(file.fileno()).st_size
+        size = os.fstat(file.fileno()).st_size  # from here on: the size to leave the file at, if the next step fails
         try:
             if reserve and source.size > size and sys.platform == "linux":
                 os.posix_fallocate(file.fileno(), size, source.size - size)
@@ -212,7 +212,7 @@ class Staging:
 
     @contextmanager
     def in_use(self, temporaries: Collection[str]) -> Iterator[None]:
-        """While the model at the path names these files. After a failure they stay, for the next save to sweep."""
+        """For a block in which the saved model names these files. If it fails, they stay until the next save."""
         self._needed = set(temporaries)
         yield
         self._needed = set()
@@ -223,7 +223,8 @@ class Staging:
         self.temporaries.update(also)
 
     def rename(self, temporary: str, final: str) -> None:
-        """An empty file is written into instead, since whoever made it, as NamedTemporaryFile does, holds it open."""
+        """Put a temporary file in place: by a rename where that can be, and otherwise by copying it."""
+        # Whoever made an empty file, such as NamedTemporaryFile, may hold it open, and would not see a replacement.
         if final == self._path and os.path.lexists(final) and not has_content(final):
             _copy_into(temporary, final, reserve=False)
         else:

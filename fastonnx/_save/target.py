@@ -20,7 +20,7 @@ _MAX_LINKS = 40
 
 
 def _names_descriptor(path: str) -> bool:
-    """/dev/stdout leads to a regular file when output is redirected, yet it is no link to replace."""
+    """Whether a path, such as /dev/stdout, names an open descriptor. That is written to, even if it is a file."""
     for _ in range(_MAX_LINKS):
         if re.fullmatch(r"/dev/fd|/proc/\d+(/task/\d+)?/fd", os.path.dirname(path)):
             return True

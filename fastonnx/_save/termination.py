@@ -10,7 +10,7 @@ from contextlib import contextmanager
 
 
 class Terminated(BaseException):
-    """Unwinds a save, and goes no further."""
+    """Raised on SIGTERM so that a save tidies up. The process then ends, so no caller sees it."""
 
 
 @contextmanager

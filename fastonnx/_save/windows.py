@@ -20,7 +20,7 @@ _IS_PROTECTED = 0x1000  # SE_DACL_PROTECTED
 
 
 def patiently(action: Callable[_Arguments, _Result], *args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
-    """Virus scanners and indexers hold a file for a moment, and Windows reports that as a lack of permission."""
+    """On Windows, retry after a PermissionError: virus scanners and indexers hold a file open for a moment."""
     for pause in _PAUSES:
         try:
             return action(*args, **kwargs)

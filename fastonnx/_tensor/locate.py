@@ -85,7 +85,7 @@ class DecodedSource(PartialSource):
         return raw.part(start, end - start)
 
     def _decode(self) -> Payload:
-        with Payload(self._tensor._source, 0, 0):
+        with Payload(self._tensor._source, 0, 0):  # raises if the file changes meanwhile
             array, bits = read_array(self._tensor), DATA_TYPES[self._tensor.data_type].bits
         return Payload.of(pack(array, bits) if bits < 8 else array.reshape(-1).view(np.uint8).data)
 

@@ -54,7 +54,7 @@ def paged_offsets(uses: list[Reference], file: Source, blamed: TensorProto) -> f
     as_bytes = not overlap_as_bytes and end_as_bytes <= file.size
     as_pages = not overlap_as_pages and end_as_pages <= file.size
     if not constants:
-        if not as_pages:  # then some tensors are slices of others
+        if not as_pages:  # they overlap either way, so some tensors are slices of others
             return constants
         doubt = "overlap if they count bytes, and do not if they count pages"
     elif as_pages and not as_bytes and constants.isdisjoint(use.offset for use in uses if not use.is_constant):
@@ -82,7 +82,7 @@ def _root(message: Message) -> Message:
 
 @lru_cache(maxsize=1)
 def _origin_until_next_edit(root_id: int, edits: int) -> Origin:
-    """A model that was built in memory has no source to hang an Origin on, so it borrows this one."""
+    """An Origin for a model that was built in memory, and so has none. The arguments are only the cache's key."""
     return Origin()
 
 

@@ -64,7 +64,7 @@ def origin_of(tensor: TensorProto) -> Origin | None:
 
 
 def give_origin(tensor: TensorProto, origin: Origin) -> None:
-    """An origin hangs on a source, and the tensors of one source may need several. So the tensor gets its own."""
+    """Move a tensor to a source of its own, since a source has one origin and its other tensors may need another."""
     alone = TensorProto.FromString(tensor.SerializeToString())
     alone._source.origin = origin
     tensor.CopyFrom(alone)

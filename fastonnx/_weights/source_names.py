@@ -73,7 +73,7 @@ class Sources:
                     entries.setdefault(use.name, []).append(use)
                 elif not use.inputs:
                     name = key if use.copier is None else use.copier.output[0]
-                    # Under a parameter's name, other values would be taken for that parameter's.
+                    # It must not have a parameter's name, or its values would be taken for that parameter's.
                     while name in names or name in entries or (self._dynamo and self._dynamo.is_misnamed(name)):
                         name = f"onnx::{name}"
                     entries[name] = [use]

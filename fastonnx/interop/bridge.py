@@ -76,7 +76,7 @@ def _across(function: Callable[[Any], Any], model: Any, **options: Any) -> Any:
 def infer_shapes(
     original: Function, model: Any, check_type: bool = False, strict_mode: bool = False, data_prop: bool = False
 ) -> Any:
-    """Strict inference is a verdict, and onnx's is that a constant in a data file cannot be read."""
+    """In strict mode onnx fails on a constant in a data file. Such constants are left there, so that it still does."""
 
     def infer(skeleton: Any) -> Any:
         return original(skeleton, check_type, strict_mode, data_prop)

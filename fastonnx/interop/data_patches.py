@@ -95,7 +95,7 @@ def convert_model_to_external_data(
     size_threshold: int = 1024,
     convert_attribute: bool = False,
 ) -> None:
-    """The original copies each weight to learn its size, so it is shown short ones that pass the threshold too."""
+    """The original copies each weight to learn its size. So while it runs, short data stands in for the large ones."""
     tensors = model._find(TensorProto, min_size=MIN_SIZE) if type(model) is ModelProto else []
     payloads = ((tensor, raw_payload(tensor)) for tensor in tensors)
     hidden = [(tensor, data) for tensor, data in payloads if data and size_threshold <= MIN_SIZE < data.size]
@@ -109,7 +109,7 @@ def convert_model_to_external_data(
 
 
 def _make_way(tensor: Any, base_path: str) -> None:
-    """onnx opens the file from C++, which Windows refuses while it is mapped. Python's open gets the mappings off."""
+    """onnx opens the file from C++, which Windows refuses while it is mapped. Opening it here first detaches it."""
     for entry in tensor.external_data:
         if entry.key == "location" and not os.path.splitdrive(entry.value)[0]:
             with suppress(OSError, ValueError):  # the original has its own errors

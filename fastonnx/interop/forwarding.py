@@ -26,7 +26,7 @@ from fastonnx.interop.onnx_only import COUNTERPART
 
 _COMPILED = "onnx_cpp2py_export"
 _SHARED = ("defs", "serialization")  # they hold the registries of operators and formats, of which there is one each
-_INTERNAL = ("reference.", "backend.test.")  # what they are given has been through a public function
+_INTERNAL = ("reference.", "backend.test.")  # these need no wrappers: a public function has converted their arguments
 
 onnx_schema.adopt(onnx_schema.novelties())
 

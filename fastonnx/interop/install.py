@@ -16,7 +16,7 @@ from fastonnx._schema.messages import CLASSES
 from fastonnx.errors import DecodeError, InstallError
 from fastonnx.interop import onnx_schema
 
-fastonnx = sys.modules["fastonnx"]  # install() changes the package's enums, and uses nothing of it
+fastonnx = sys.modules["fastonnx"]  # for its version and enums; a lower layer may not import it
 _lock = threading.Lock()
 _installed = False
 

@@ -90,7 +90,7 @@ def _address(buffer: Any) -> int:
 
 
 def _payload_of(array: Any, *, snapshot: bool) -> Payload:
-    """A view of a model's bytes is traced to them, so that it is still checked, and copied from file to file."""
+    """An array's bytes. A view of a model becomes a range of its source, which is checked and copied as a file."""
     data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
     owner: object = data
     while isinstance(owner, np.ndarray):

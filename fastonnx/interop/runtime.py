@@ -78,7 +78,7 @@ def _write_files(skeleton: ModelProto, folder: str) -> Path:
 
 
 class _Token:
-    """Dies after the attributes that its owner was given before it."""
+    """An attribute to hang a finalizer on. It is freed after the attributes that were set before it."""
 
 
 def _remove_folder(folder: str, owner: int) -> None:

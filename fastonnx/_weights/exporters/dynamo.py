@@ -82,7 +82,7 @@ class Export:
         parts = self._parts[key]
         if len(parts) != 1 or parts[0] not in self._names or len(self._initializers[key].dims) != 2:
             return None
-        # The record names no operation, and `exp` of a parameter has the same one.
+        # The record names the parameter but not the operation, so a transpose has to be told from, say, `exp`.
         readers = (self._in_linear(node, 1) for node in self._index.readers(key) if node.input[1:2] == [key])
         return (parts[0], True) if _TRANSPOSE.fullmatch(key) or (parts[0], True) in readers else None
 
@@ -108,7 +108,7 @@ class Export:
         return names[:: -1 if operation == "addmm" else 1][places.index(index)], False
 
     def _tied_name(self, node: NodeProto, name: str) -> str:
-        """Tied parameters are all listed, and the calls name only one. A module reads its own, though."""
+        """The name that the node's module has for a parameter. Of tied parameters, every call names the same one."""
         module = _module(node)
         if not module or _call(node)[0] not in ("linear", "embedding"):
             return name
