@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from fastonnx._core.kernels.bulk_fields import where_string_is
 from fastonnx._core.kernels.external_entries import FILE_CONSTANT
-from fastonnx._graph.scopes import Scope, initializer_names
+from fastonnx._graph.scopes import Scope, as_text, initializer_names
 from fastonnx._schema.data_types import DATA_TYPES
 from fastonnx._schema.domains import DEFAULT_DOMAINS
 from fastonnx._schema.messages import AttributeProto, GraphProto, ModelProto, NodeProto, SparseTensorProto, TensorProto
@@ -28,11 +28,6 @@ PLAIN_VALUES = {  # by attribute name: its field, and the data type
     "value_strings": ("strings", TensorProto.STRING),
 }
 VALUE_ATTRIBUTES = frozenset({"value", "sparse_value", *PLAIN_VALUES})
-
-
-def as_text(name: str | bytes) -> str:
-    """A string field holds bytes where it is not UTF-8."""
-    return name if isinstance(name, str) else name.decode(errors="backslashreplace")
 
 
 def weight_nodes(scope: Scope) -> list[NodeProto]:

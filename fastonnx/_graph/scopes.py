@@ -22,6 +22,11 @@ def has_subgraphs(scope: Scope) -> bool:
     return any(graph is not scope for graph in scope._find(GraphProto))
 
 
+def as_text(name: str | bytes) -> str:
+    """A string field holds bytes where it is not UTF-8."""
+    return name if isinstance(name, str) else name.decode(errors="backslashreplace")
+
+
 def initializer_names(graph: GraphProto) -> list[str]:
     return strings_of(graph.initializer, "name") + [sparse.values.name for sparse in graph.sparse_initializer]
 

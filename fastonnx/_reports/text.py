@@ -7,8 +7,8 @@ import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from fastonnx._graph.holders import as_text as as_text
 from fastonnx._graph.holders import type_name
+from fastonnx._graph.scopes import as_text as as_text
 from fastonnx._schema.domains import DEFAULT_DOMAINS
 from fastonnx._schema.messages import TypeProto
 

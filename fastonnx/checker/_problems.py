@@ -7,7 +7,7 @@ from typing import Self, TypeAlias
 
 from fastonnx._core.message.api import Message
 from fastonnx._graph.attributes import describe_node
-from fastonnx._graph.holders import as_text
+from fastonnx._graph.scopes import as_text
 from fastonnx._schema.messages import NodeProto
 from fastonnx.errors import DecodeError, FastOnnxError, ValidationError
 
