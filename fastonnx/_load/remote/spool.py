@@ -12,10 +12,14 @@ import threading
 import weakref
 from bisect import bisect_right
 from collections.abc import Container, Iterator
+from contextlib import suppress
 from typing import NamedTuple
+
+from fastonnx._core.system import pages
 
 Range = tuple[int, int]  # start, end
 ALIGNMENT = 64  # suits every data type
+_MIN_PREPARED = 1 << 16
 
 
 class NoRoom(OSError):
@@ -56,7 +60,15 @@ class SpoolFile:
         with self._lock:
             position = self._size + (like - self._size) % ALIGNMENT
             self._size = position + size
+            if sys.platform == "linux" and size >= _MIN_PREPARED:
+                with suppress(OSError):  # only `prepare` needs the room to be there already
+                    self._file.truncate(self._size)
             return position
+
+    def prepare(self, position: int, size: int) -> None:
+        """Get the pages of the cache for allocated bytes. Threads can do this side by side, but write only in turn."""
+        if size >= _MIN_PREPARED:
+            pages.fill_cache(self._file.fileno(), position - position % mmap.PAGESIZE, size, True)
 
     def private_view(self) -> memoryview | None:
         """The file as it is now, mapped copy-on-write. Nothing rewrites what has been written, so it needs no guard."""

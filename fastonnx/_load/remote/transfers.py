@@ -126,6 +126,7 @@ def keep(
         extent = rooms[remote][bisect_right(rooms[remote], start, key=lambda room: room.end)].cut(start, end)
         position = extent.position
         for piece in pieces:
+            extent.file.prepare(position, len(piece))
             extent.file.write(position, piece)
             position += len(piece)
         if remote.store.must_confirm:
