@@ -6,7 +6,6 @@ large ranges are noted on the way, and copied afterwards.
 
 from cpython.bytearray cimport PyByteArray_AS_STRING, PyByteArray_GET_SIZE
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
-from cpython.mem cimport PyMem_Free, PyMem_Realloc
 from cpython.object cimport PyObject
 from cpython.unicode cimport PyUnicode_DATA, PyUnicode_GET_LENGTH
 from libc.stdint cimport uint32_t, uint64_t
@@ -30,12 +29,13 @@ cdef extern from "Python.h":
 cdef enum Mode:
     COUNT
     FILL  # a buffer of the exact size
-    GATHER  # a growing buffer, without the large ranges
+    GATHER  # a list of pieces: the large ranges, and parts of new buffers between them
 
 
 cdef enum:
     MIN_GATHERED = 4096
     MIN_DEFERRED = 65536
+    MAX_BUFFER = 33554432
 
 
 cdef struct Sink:
@@ -47,7 +47,9 @@ cdef struct Sink:
     PyObject* run_source  # of the pending range: neighbouring ranges are joined, and copied as one
     int64_t run_start
     int64_t run_end
-    PyObject* deferred  # [position in out, Payload, ...]
+    PyObject* deferred  # [position in out, Payload, ...], or when gathering, the pieces
+    PyObject* buffers  # when gathering: [Source], of which the last holds `out`
+    int64_t piece_start  # in `out`
     PyObject* verified  # {Source}
     PyObject* last_verified
 
@@ -56,14 +58,24 @@ cdef int changed() except -1:
     raise RuntimeError("the message's bytes changed while it was being encoded")
 
 
-cdef int grow(Sink* sink, int64_t size) except -1:
+cdef int end_piece(Sink* sink) except -1:
+    cdef list buffers = <list>sink.buffers
+    if sink.size > sink.piece_start:
+        (<list>sink.deferred).append(make_payload(buffers[len(buffers) - 1], sink.piece_start, sink.size))
+    sink.piece_start = sink.size
+    return 0
+
+
+cdef int start_buffer(Sink* sink, int64_t size) except -1:
+    """Go on in a new and larger buffer. Growing the old one would copy it."""
     if sink.mode != GATHER:
         changed()
-    cdef int64_t capacity = 2 * sink.capacity + size + 256
-    cdef uint8_t* out = <uint8_t*>PyMem_Realloc(sink.out, capacity)
-    if out == NULL:
-        raise MemoryError
-    sink.out, sink.capacity = out, capacity
+    end_piece(sink)
+    cdef int64_t capacity = max(size, min(4 * sink.capacity + MIN_GATHERED, <int64_t>MAX_BUFFER))
+    cdef Source buffer = source_over(PyBytes_FromStringAndSize(NULL, capacity))
+    (<list>sink.buffers).append(buffer)
+    sink.out, sink.capacity, sink.size, sink.piece_start = <uint8_t*>buffer.data, capacity, 0, 0
+    prefer_huge_pages(sink.out, capacity)
     return 0
 
 
@@ -71,7 +83,7 @@ cdef inline uint8_t* claim(Sink* sink, int64_t size) except NULL:
     if sink.run_source != NULL:
         flush(sink)
     if unlikely(size > sink.capacity - sink.size or sink.out == NULL):
-        grow(sink, size)
+        start_buffer(sink, size)
     sink.size += size
     return sink.out + sink.size - size
 
@@ -81,10 +93,12 @@ cdef int defer(Sink* sink, Payload payload) except -1:
     if sink.deferred == NULL:
         changed()
     claim(sink, 0)
-    (<list>sink.deferred).append(sink.size)
-    (<list>sink.deferred).append(payload)
     if sink.mode == FILL:
+        (<list>sink.deferred).append(sink.size)
         claim(sink, payload.size)
+    else:
+        end_piece(sink)
+    (<list>sink.deferred).append(payload)
     return 0
 
 
@@ -139,14 +153,6 @@ cdef inline int put_bytes(Sink* sink, const void* data, int64_t size) except -1:
     return 0
 
 
-cdef inline int put_varint(Sink* sink, uint64_t value) except -1:
-    if sink.mode == COUNT:
-        sink.size += varint_size(value)
-    else:
-        write_varint(claim(sink, varint_size(value)), value)
-    return 0
-
-
 cdef inline int put_tagged(Sink* sink, uint32_t tag, uint64_t value) except -1:
     cdef int size = 2 if likely(tag | value < 0x80) else varint_size(tag) + varint_size(value)
     if sink.mode == COUNT:
@@ -159,8 +165,10 @@ cdef inline int put_tagged(Sink* sink, uint32_t tag, uint64_t value) except -1:
 cdef inline int put_number(Sink* sink, Field* field, uint64_t bits) except -1:
     if is_varint(field):
         return put_tagged(sink, field.tag, bits)
-    put_varint(sink, field.tag)
-    return put_bytes(sink, &bits, field.item_size)
+    cdef uint8_t encoded[16]  # put at once, so that no piece ends between the tag and the number
+    cdef uint8_t* number = write_varint(encoded, field.tag)
+    memcpy(number, &bits, 8)
+    return put_bytes(sink, encoded, number - &encoded[0] + field.item_size)
 
 
 cdef int put_payload(Sink* sink, Field* field, Payload payload) except -1:
@@ -397,28 +405,15 @@ cdef bytes encode_with(Record record, Field* field, bint once):
 
 
 cdef list encode_pieces(Record record):
-    """The encoding as a list of Payloads: large ranges where they lie, and the rest in one new buffer."""
-    cdef list deferred = [], pieces = []
+    """The encoding as a list of Payloads: large ranges where they lie, and the rest in new buffers."""
+    cdef list pieces = [], buffers = []
     cdef set verified = set()
-    cdef int64_t done = 0, position, index
-    cdef Source small
     cdef Sink sink
     begin(&sink, GATHER, NULL, 0)
-    sink.deferred, sink.verified = <PyObject*>deferred, <PyObject*>verified
-    try:
-        put_record(&sink, record)
-        finish(&sink)
-        small = source_over(PyBytes_FromStringAndSize(<char*>sink.out, sink.size))
-    finally:
-        PyMem_Free(sink.out)
+    sink.deferred, sink.buffers, sink.verified = <PyObject*>pieces, <PyObject*>buffers, <PyObject*>verified
+    put_record(&sink, record)
+    finish(&sink)
+    end_piece(&sink)
     for source in verified:
         (<Source>source).check_payloads()
-    for index in range(0, len(deferred), 2):
-        position = deferred[index]
-        if position > done:
-            pieces.append(make_payload(small, done, position))
-        pieces.append(deferred[index + 1])
-        done = position
-    if small.size > done:
-        pieces.append(make_payload(small, done, small.size))
     return pieces
