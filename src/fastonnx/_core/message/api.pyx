@@ -12,14 +12,14 @@ from fastonnx._core.message.encode cimport encode_bytes, encode_once, encode_pie
 from fastonnx._core.message.fields cimport copy_from, set_scalar
 from fastonnx._core.message.scalars cimport number_value, text_decode
 from fastonnx._core.message.tree cimport (
-    Part, Record, Slot, child_record, clear_fields, edit, new_record, set_object, slots_of,
+    Part, Record, Slot, child_record, clear_fields, edit, glance, new_record, set_object, slots_of,
 )
 from fastonnx._core.message.vector cimport Vector, child_vector, index_of, length
 from fastonnx._core.message.walk cimport discard_unknown, find_records
 from fastonnx._core.storage.source cimport Payload, Source, make_payload, source_over
 from fastonnx._core.wire.cursor cimport lowest_bit, unlikely
 from fastonnx._core.wire.schema_table cimport (
-    BYTES, MESSAGE, Field, Schema, field_named, is_number, schema_named, schema_of,
+    BYTES, MESSAGE, STRING, Field, Schema, field_named, is_number, schema_named, schema_of,
 )
 
 from fastonnx._core.message.tree import manage_instances
@@ -36,6 +36,9 @@ def set_origin_pickling(import_module):
 
 
 cdef inline object get_field(Record record, Field* field):
+    cdef int64_t start = 0, end = 0
+    if record.slots == NULL and field.kind == STRING and not field.repeated and glance(record, field, &start, &end):
+        return text_decode(field, record.source, start, end)
     cdef Slot* slot = slots_of(record) + field.index
     if field.repeated:
         return child_vector(record, field)

@@ -21,6 +21,7 @@ cdef enum:
     TIED_TO_FILE = 4  # set with `size`: something inside depends on a file, so it must not be flattened
     TOUCHED = 8  # the parent's range no longer stands for it; only a write sets this, so reading changes no size
     WATCHED = 16  # a vector that has a Watcher
+    GLANCED_AT = 32  # a record whose field was read without making its slots
 
     MAX_BUILT_DEPTH = 200  # of messages in memory: twice a file's, and every recursion over them fits a small stack
     WORTH_KEEPING = 64  # fields or items, past which decoding them again would cost more than holding them
@@ -72,6 +73,7 @@ cdef Source NOTHING
 
 cdef Record new_record(Schema* schema, int depth, Source source, int64_t start, int64_t end)
 cdef int build_slots(Record record) except -1
+cdef bint glance(Record record, Field* field, int64_t* start, int64_t* end) except -1
 cdef Record child_record(Record record, Field* field)
 cdef void link(Part parent, Cell* cell, Part child) noexcept
 cdef void adopt(Part parent, Cell* cell, Part child) noexcept

@@ -178,6 +178,28 @@ cdef int build_slots(Record record) except -1:
     return 0
 
 
+cdef bint glance(Record record, Field* field, int64_t* start, int64_t* end) except -1:
+    """Find a string of a record that has no slots, without making them. False if they are the better way.
+
+    A search often reads one field of each message in a list that it holds, and their slots would triple its memory.
+    Spare slots are the sign that messages are dropped instead, and then slots cost little.
+    """
+    if spare_slots[record.schema.count].count or record.flags & GLANCED_AT or field.rivals:
+        return False
+    cdef Cursor cursor = Cursor(record.source.data, record.start, record.end)
+    cdef Token token
+    cdef int seen = 0
+    record.flags |= GLANCED_AT
+    while cursor.position < cursor.end and seen < WORTH_KEEPING:
+        if unlikely(read_field(&cursor, &token) != OK):
+            record.source.corrupt(token.head)
+        if token.tag == field.tag:
+            start[0], end[0] = token.start, cursor.position
+        seen += 1
+    prefetch_items(cursor.data + cursor.position)
+    return cursor.position == cursor.end
+
+
 cdef Record child_record(Record record, Field* field):
     """A singular child. An absent one is a stub, which becomes present when it is touched."""
     cdef Slot* slot = slots_of(record) + field.index
