@@ -65,6 +65,13 @@ def bypass(graph):
         graph.remove(node)
 
 
+def bypass_in_random_order(graph):
+    nodes = graph.model.graph.node[1:-1:6]
+    for index in np.random.default_rng(0).permutation(len(nodes)).tolist():
+        graph.replace_uses(nodes[index].output[0], nodes[index].input[0])
+        graph.remove(nodes[index])
+
+
 def append_and_splice(graph):
     nodes = graph.model.graph.node
     for index in range(1, len(nodes), 6):
@@ -103,7 +110,7 @@ JOBS = {
     "set_dims": lambda graph: graph.set_dims({"batch": 1}),
     "deduplicate": lambda graph: fastonnx.weights(graph.model).deduplicate(),
     **{job.__name__: job for job in (ask_about_every_value, bypass, append_and_splice, alternate_with_direct_edits)},
-    **{job.__name__: job for job in (rename_one_by_one, reverse_and_sort, prune_half)},
+    **{job.__name__: job for job in (bypass_in_random_order, rename_one_by_one, reverse_and_sort, prune_half)},
 }
 
 

@@ -321,6 +321,33 @@ def test_edits_that_jump_about(seed):
     assert all(node._parent is None or nodes[int(node._path[5:-1])] is node for node in held)
 
 
+def test_scattered_edits_of_a_long_list_that_crowd_one_part_and_empty_another():
+    rng, names = random.Random(0), [str(index) for index in range(20_000)]
+    graph = fastonnx.GraphProto(node=[{"name": name} for name in names])
+    nodes = graph.node
+    for step in range(15_000):
+        crowded, emptied = rng.randrange(15_000, 15_010), rng.randrange(2000, 2010)
+        for index in (crowded, rng.choice([0, len(names), rng.randrange(len(names))]))[: 1 + (step % 8 == 0)]:
+            nodes.insert(index, fastonnx.NodeProto(name=f"{step} {index}"))
+            names.insert(index, f"{step} {index}")
+        for index in (emptied, rng.choice([0, -1, rng.randrange(len(names) - 1)]))[: 1 + (step % 8 == 0)]:
+            assert nodes.pop(index).name == names.pop(index)
+        if step % 3000 == 0:
+            assert [node.name for node in nodes] == names
+    assert [node.name for node in onnx.GraphProto.FromString(graph.SerializeToString()).node] == names
+
+
+@settings(max_examples=100)
+@given(st.lists(encodings(onnx.NodeProto.DESCRIPTOR, 1), min_size=1, max_size=5))
+def test_one_string_of_each_message_in_a_held_list(nodes):
+    data = b"".join(delimited(1, node) for node in nodes) * 10
+    ours, theirs = fastonnx.GraphProto.FromString(data), onnx.GraphProto.FromString(data)
+    held = ours.node[:]
+    assert [len(node.input) for node in held[:10]] == [len(node.input) for node in theirs.node[:10]]
+    assert [node.op_type for node in held] == [node.op_type for node in theirs.node]
+    assert [node.name for node in held] == [node.name for node in theirs.node]
+
+
 @settings(max_examples=40)
 @given(st.lists(encodings(onnx.NodeProto.DESCRIPTOR, 1), min_size=1, max_size=30))
 def test_a_search_finds_any_spelling(nodes):

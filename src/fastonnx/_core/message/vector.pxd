@@ -2,6 +2,7 @@ cimport cython
 from cpython.object cimport PyObject
 from libc.stdint cimport int64_t, uint8_t, uint16_t, uint32_t
 
+from fastonnx._core.message.order cimport Order, ordered
 from fastonnx._core.message.tree cimport EDITED, Cell, Part, Record
 from fastonnx._core.storage.source cimport Source
 from fastonnx._core.wire.cursor cimport unlikely
@@ -33,7 +34,7 @@ cdef class Vector(Part):
     cdef int64_t capacity  # 0 if `items` points into the source
     cdef int64_t gap  # the index that the gap stands before
     cdef int64_t gap_size
-    cdef uint32_t* order  # NULL, or where in `items` each entry lies; the gap is then in this array
+    cdef Order* order  # NULL, or where in `items` each entry lies; there is then no gap
     cdef int64_t used  # of `items`, while there is an order
     cdef int64_t moved  # items that have crossed the gap
     cdef PyObject* watcher  # NULL, or a Watcher, which holds the vector
@@ -84,13 +85,10 @@ cdef inline void note_insertion(Vector vector, int64_t index, int64_t count) noe
         (<Watcher>vector.watcher).inserted(min(index, vector.count - count), count)
 
 
-cdef inline int64_t past_gap(Vector vector, int64_t index) noexcept:
-    return index + (vector.gap_size if index >= vector.gap else 0)
-
-
 cdef inline char* item_at(Vector vector, int64_t index) noexcept:
     """The caller has called load(), and checked the index."""
-    index = past_gap(vector, index)
     if unlikely(vector.order != NULL):
-        index = vector.order[index]
+        index = ordered(vector.order, index)
+    elif index >= vector.gap:
+        index += vector.gap_size
     return vector.items + index * vector.item_size

@@ -2,7 +2,7 @@
 
 The array has a gap where it was last changed and spare room at its end, so a pass that inserts, removes and
 appends as it goes takes linear time. If edits jump about, moving the gap gets costly. The vector then starts an
-*order*: an array of four-byte positions that takes over the gap, while the larger entries stay where they are.
+*order*: a list of positions that is quick to edit anywhere, while the entries stay where they are.
 """
 
 cimport cython
@@ -12,6 +12,7 @@ from cpython.ref cimport Py_INCREF, Py_XDECREF
 from libc.stdint cimport INT32_MAX, uint64_t
 from libc.string cimport memcpy, memmove
 
+from fastonnx._core.message.order cimport insert_number, order_size, remove_number, start_order
 from fastonnx._core.message.scalars cimport number_load, number_store, text_decode
 from fastonnx._core.message.spares cimport Spares, copy_of, keep_spare, set_free, take_spare
 from fastonnx._core.message.tree cimport (
@@ -358,8 +359,8 @@ cdef void relink(Vector vector, char* items, int64_t count) noexcept:
 
 cdef void move_gap(Vector vector, int64_t index) noexcept:
     cdef int64_t count = max(index - vector.gap, vector.gap - index)
-    cdef int64_t size = vector.item_size if vector.order == NULL else 4
-    cdef char* low = vector.items if vector.order == NULL else <char*>vector.order
+    cdef int64_t size = vector.item_size
+    cdef char* low = vector.items
     cdef char* high
     if vector.gap_size and count:
         low += min(index, vector.gap) * size
@@ -367,9 +368,8 @@ cdef void move_gap(Vector vector, int64_t index) noexcept:
         if index > vector.gap:
             low, high = high, low
         memmove(high, low, count * size)
-        if vector.order == NULL:
-            relink(vector, high, count)
-            vector.moved += count
+        relink(vector, high, count)
+        vector.moved += count
     vector.gap = index
 
 
@@ -384,14 +384,12 @@ cdef void close_gap(Vector vector) noexcept:
 
 cdef int begin_order(Vector vector) except -1:
     reserve(vector, 1)
-    cdef int64_t index, room = vector.capacity - vector.count
     # The block starts with room for the entries that end_order writes, so that end_order needs no allocation.
-    cdef Entry* block = <Entry*>PyMem_Malloc(vector.capacity * sizeof(Entry) + (vector.capacity + room) * 4)
+    cdef Entry* block = <Entry*>PyMem_Malloc(vector.capacity * sizeof(Entry) + order_size(vector.capacity))
     if block == NULL:
         raise MemoryError
-    vector.order, vector.used, vector.gap_size = <uint32_t*>(block + vector.capacity), vector.count, room
-    for index in range(vector.count):
-        vector.order[index] = index
+    vector.order, vector.used = <Order*>(block + vector.capacity), vector.count
+    start_order(vector.order, vector.count, vector.capacity)
     return 0
 
 
@@ -401,7 +399,7 @@ cdef void end_order(Vector vector) noexcept:
     for index in range(vector.count):
         block[index] = (<Entry*>item_at(vector, index))[0]
     PyMem_Free(vector.items)
-    vector.items, vector.order, vector.gap_size, vector.moved = <char*>block, NULL, 0, 0
+    vector.items, vector.order, vector.moved = <char*>block, NULL, 0
     relink(vector, vector.items, vector.count)
 
 
@@ -442,9 +440,12 @@ cdef int reserve(Vector vector, int64_t extra) except -1:
 cdef char* make_room(Vector vector, int64_t index, int64_t count) except NULL:
     """Insert `count` (at least one) items, which the caller fills in at once."""
     choose_layout(vector, count)
-    if index >= vector.count:
-        index = vector.count
-        if vector.capacity - vector.count - vector.gap_size < count and vector.order == NULL:
+    index = min(index, vector.count)
+    if unlikely(vector.order != NULL):
+        insert_number(vector.order, index, vector.used)
+        vector.used += 1
+    elif index == vector.count:
+        if vector.capacity - vector.count - vector.gap_size < count:
             reserve(vector, count)
     else:
         if vector.gap_size < count:
@@ -454,9 +455,6 @@ cdef char* make_room(Vector vector, int64_t index, int64_t count) except NULL:
         vector.gap += count
         vector.gap_size -= count
     vector.count += count
-    if unlikely(vector.order != NULL):
-        vector.order[past_gap(vector, index)] = vector.used
-        vector.used += 1
     return item_at(vector, index)
 
 
@@ -481,14 +479,16 @@ cdef void release_items(Field* field, char* items, int64_t count) noexcept:
 
 cdef void take_out(Vector vector, int64_t index, int64_t count, char* removed) noexcept:
     """Drop items without releasing them, and copy them to `removed` unless they are numbers."""
-    cdef bint at_end = index + count == vector.count and vector.gap <= index
-    if not at_end:
+    cdef bint widens_gap = vector.order == NULL and (index + count < vector.count or vector.gap > index)
+    if widens_gap:
         move_gap(vector, index)
     if not is_number(vector.field):
         memcpy(removed, item_at(vector, index), count * vector.item_size)
     vector.count -= count
-    if not at_end:
+    if widens_gap:
         vector.gap_size += count
+    elif unlikely(vector.order != NULL):
+        remove_number(vector.order, index)
     if unlikely(vector.watcher != NULL):
         for index in range(count):
             (<Watcher>vector.watcher).erased((<Entry*>removed)[index].row)
