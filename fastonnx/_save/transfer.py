@@ -8,9 +8,9 @@ import stat
 import sys
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing
-from typing import IO
+from typing import IO, cast
 
-from fastonnx._core.storage.source import Payload
+from fastonnx._core.storage.source import Payload, joined
 from fastonnx._core.system.file_copy import copy_range, reserve
 
 Advance = Callable[[int], object]  # is told each number of bytes that has been written
@@ -148,6 +148,10 @@ def _plain_descriptor(file: IO[bytes]) -> int | None:
     return raw.fileno()
 
 
+def _is_empty_buffer(file: IO[bytes]) -> bool:
+    return type(file) is io.BytesIO and file.tell() == 0 and not file.getbuffer()
+
+
 def write_payloads(target: int | IO[bytes], payloads: Sequence[Payload], advance: Advance | None = None) -> None:
     """Write payloads, such as a message's `_pieces()`, at the position of a descriptor or a binary file object.
 
@@ -163,5 +167,8 @@ def write_payloads(target: int | IO[bytes], payloads: Sequence[Payload], advance
         elif (descriptor := _plain_descriptor(target)) is not None:
             _write_to_descriptor(descriptor, parts, advance)
             target.tell()  # a buffered file learns its new position
+        elif _is_empty_buffer(target):  # it shares the bytes that it starts with, and growing it is far slower
+            io.BytesIO.__init__(cast(io.BytesIO, target), joined(parts, sum(map(len, payloads))))
+            advance(target.seek(0, os.SEEK_END))
         else:
             _write_to_object(target, parts, advance)

@@ -120,6 +120,17 @@ def test_other_file_objects(loaded, path):
     assert buffer.getvalue() == slow.taken == gzip.decompress(path.read_bytes()) == network().SerializeToString()
 
 
+@pytest.mark.parametrize(
+    ("before", "position"), [(b"", 0), (b"", 3), (b"head", 4), (b"x" * (1 << 25), 0)], ids=range(4)
+)
+def test_a_buffer_is_written_as_by_write(loaded, before, position):
+    buffer, expected = io.BytesIO(before), io.BytesIO(before)
+    buffer.seek(position), expected.seek(position)
+    fastonnx.save(loaded, buffer), expected.write(network().SerializeToString())
+    buffer.write(b"tail"), expected.write(b"tail")
+    assert (buffer.tell(), buffer.getvalue()) == (expected.tell(), expected.getvalue())
+
+
 def test_external_data_goes_beside_a_named_file_and_needs_one(loaded, path):
     with open(path, "wb") as file:
         fastonnx.save(loaded, file, save_as_external_data=True)

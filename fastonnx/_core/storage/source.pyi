@@ -1,4 +1,4 @@
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, Self, final
 
 from typing_extensions import Buffer
@@ -48,3 +48,4 @@ class Payload:
     def __buffer__(self, flags: int, /) -> memoryview: ...
 
 def borrow(buffer: Buffer) -> Source: ...
+def joined(payloads: Iterable[Payload], size: int) -> bytes: ...

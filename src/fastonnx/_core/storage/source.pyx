@@ -229,3 +229,20 @@ cdef bint is_immutable(object view) except -1:
 def borrow(buffer):
     """A source over a buffer: immutable ones are borrowed, and others copied."""
     return source_over(buffer)
+
+
+def joined(payloads, int64_t size):
+    """The bytes of payloads, which add up to `size`, end to end. They are taken one at a time."""
+    cdef bytes whole = PyBytes_FromStringAndSize(NULL, size)
+    cdef char* target = whole
+    cdef Payload payload
+    cdef int64_t done = 0
+    prefer_huge_pages(target, size)
+    for payload in payloads:
+        payload = (<Payload?>payload).resident()
+        done += payload.size
+        if done <= size:
+            payload.source.copy_out(target + done - payload.size, payload.offset, payload.offset + payload.size, False)
+    if done != size:
+        raise ValueError(f"the payloads have {done} bytes, not {size}")
+    return whole
