@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 import fastonnx
 
 from support.oracle import SAMPLE, assert_same, assert_same_array, our_class, their_class
+from support.peers import HAS_COMPILED_PROTOBUF, needs_compiled_protobuf
 from support.strategies import damaged, encodings
 from support.wire import delimited, tag, varint
 
@@ -67,7 +68,7 @@ def test_shipped_models():
     for path in [*paths, SAMPLE]:
         ours, theirs = fastonnx.load(path), onnx.load(path)
         assert_same(ours, theirs)
-        assert str(ours) == str(theirs)
+        assert str(ours) == str(theirs) or not HAS_COMPILED_PROTOBUF  # the other prints 1.0 for 1
         assert ours.SerializeToString() == path.read_bytes()
 
 
@@ -78,6 +79,7 @@ def test_minilm(minilm):
         assert_same_array(fastonnx.numpy_helper.to_array(tensor), onnx.numpy_helper.to_array(expected))
 
 
+@needs_compiled_protobuf
 @settings(max_examples=1500)
 @given(st.sampled_from(DESCRIPTORS + COMMON * 10), st.data())
 def test_any_encoding(descriptor, drawn):
@@ -106,6 +108,7 @@ def test_any_encoding(descriptor, drawn):
     assert ours == our_class(descriptor).FromString(theirs.SerializeToString())
 
 
+@needs_compiled_protobuf
 @settings(max_examples=400)
 @given(st.sampled_from(COMMON), st.data())
 def test_damaged_bytes_get_protobufs_verdict(descriptor, drawn):
@@ -133,6 +136,7 @@ def nested_types(levels, innermost=b""):
     return innermost
 
 
+@needs_compiled_protobuf
 @pytest.mark.parametrize(
     "data",
     [

@@ -17,6 +17,7 @@ import fastonnx
 
 from support.mapped import are_views_of_one_place
 from support.oracle import SAMPLE, assert_same, comparable, our_class, their_class
+from support.peers import needs_compiled_protobuf
 from support.strategies import Draws, encodings
 from support.wire import delimited
 
@@ -210,7 +211,7 @@ class Edits(RuleBasedStateMachine):
             assert [show(item) for item in ours] == [show(item) for item in theirs]
 
 
-TestEdits = Edits.TestCase
+TestEdits = needs_compiled_protobuf(Edits.TestCase)
 TestEdits.settings = settings(max_examples=150, stateful_step_count=40)
 
 
@@ -337,6 +338,7 @@ def test_scattered_edits_of_a_long_list_that_crowd_one_part_and_empty_another():
     assert [node.name for node in onnx.GraphProto.FromString(graph.SerializeToString()).node] == names
 
 
+@needs_compiled_protobuf
 @settings(max_examples=100)
 @given(st.lists(encodings(onnx.NodeProto.DESCRIPTOR, 1), min_size=1, max_size=5))
 def test_one_string_of_each_message_in_a_held_list(nodes):
@@ -348,6 +350,7 @@ def test_one_string_of_each_message_in_a_held_list(nodes):
     assert [node.name for node in held] == [node.name for node in theirs.node]
 
 
+@needs_compiled_protobuf
 @settings(max_examples=40)
 @given(st.lists(encodings(onnx.NodeProto.DESCRIPTOR, 1), min_size=1, max_size=30))
 def test_a_search_finds_any_spelling(nodes):

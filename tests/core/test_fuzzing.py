@@ -7,6 +7,7 @@ import pytest
 import fastonnx
 
 from support import fuzz_target, mutations
+from support.peers import needs_compiled_protobuf
 from support.wire import delimited
 
 pytestmark = pytest.mark.filterwarnings("ignore:Operators of the domain", "ignore:Tensor .* has more")
@@ -19,6 +20,7 @@ def folder(tmp_path, monkeypatch):
     return tmp_path
 
 
+@needs_compiled_protobuf
 @pytest.mark.parametrize("seed", range(4))
 def test_mutations(folder, seed):
     rng, corpus, verdicts = random.Random(seed), mutations.seeds(), set()

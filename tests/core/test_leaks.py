@@ -5,6 +5,7 @@ import os
 import pickle
 import signal
 import sys
+import sysconfig
 from pathlib import Path
 
 import numpy as np
@@ -93,7 +94,8 @@ def test_cycles_leak_nothing(tmp_path, kind, guard):
     assert objects < 200
     assert handles[1:] == [0, 0]
     if "asan" not in os.environ.get("LD_PRELOAD", ""):  # which keeps freed memory aside
-        assert memory < 128 << 10
+        # The free-threaded build's allocator takes up to 240 kB more, however many cycles there are.
+        assert memory < (512 if sysconfig.get_config_var("Py_GIL_DISABLED") else 128) << 10
         assert handles[0] == 0
 
 

@@ -115,7 +115,7 @@ def test_to_ir_keeps_every_type_and_every_place():
     # from_proto's tensors are serialized with their metadata twice, so the original is the oracle for that one.
     expected.functions[0].attribute_proto[0].t.CopyFrom(tensor)
     assert converted.functions == expected.functions
-    assert converted.graph.node[0].attribute[0].tensors == [tensor, tensor]
+    assert converted.graph.node[0].attribute[0].tensors[:] == [tensor, tensor]
 
 
 def test_to_ir_does_not_drop_a_sparse_initializer():

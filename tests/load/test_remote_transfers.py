@@ -236,7 +236,7 @@ def test_memory_is_bounded(server, job):
                 fastonnx.save(fastonnx.load(server.model), nowhere)
         else:
             assert not list(fastonnx.stream(f"{server.url}/data"))
-        assert tracemalloc.get_traced_memory()[1] < 160e6
+        assert tracemalloc.get_traced_memory()[1] < size / 3
     finally:
         tracemalloc.stop()
     assert server.sent > size

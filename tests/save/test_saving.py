@@ -14,6 +14,7 @@ import pytest
 import fastonnx
 from fastonnx import helper, numpy_helper
 
+from support.peers import needs_compiled_protobuf
 from support.processes import posix_only
 from support.saving import assert_is, contents, entries, names, network, ours, values
 from support.weight_models import holding, sparse
@@ -267,8 +268,10 @@ def test_align_puts_every_payload_on_its_alignment(path, tmp_path):
 @pytest.mark.parametrize("length", range(8))
 @pytest.mark.parametrize(
     "fields",
-    [b"\x4a\x08" + bytes(range(8)) + b"\x10\x07", b"\x10\x07\xca\x80\x00\x08" + bytes(range(8))],
-    ids=["type after payload", "padded tag"],
+    [
+        pytest.param(b"\x4a\x08" + bytes(range(8)) + b"\x10\x07", id="type after payload"),
+        pytest.param(b"\x10\x07\xca\x80\x00\x08" + bytes(range(8)), id="padded tag", marks=needs_compiled_protobuf),
+    ],
 )
 def test_align_takes_any_encoding_of_a_tensor(fields, length, path):
     tensor = b"\x42" + bytes([length]) + b"t" * length + b"\x08\x01" + fields
