@@ -8,12 +8,12 @@ from libc.string cimport memcmp
 
 from fastonnx._core.message.copy cimport clone
 from fastonnx._core.message.scalars cimport text_decode
-from fastonnx._core.message.tree cimport EDITED, Record, child_record, is_owned, slots_of
+from fastonnx._core.message.tree cimport EDITED, Record, child_record, is_owned, next_occurrence, slots_of
 from fastonnx._core.message.vector cimport (
     Entry, Vector, child_vector, entry_record, item_at, load, read_field_numbers, sole_run,
 )
 from fastonnx._core.storage.source cimport Source, make_payload
-from fastonnx._core.wire.cursor cimport OK, Cursor, Token, prefetch, read_field, unlikely
+from fastonnx._core.wire.cursor cimport Cursor, Token, prefetch
 from fastonnx._core.wire.schema_table cimport MESSAGE, STRING, Field, field_named, field_of
 
 
@@ -41,11 +41,8 @@ cdef inline Cursor last_occurrence(Entry* entry, Field* field) except *:
     cdef Cursor found = Cursor(cursor.data, 0, 0)
     cdef Token token
     prefetch(cursor.data + entry.end + 512)
-    while cursor.position < cursor.end:
-        if unlikely(read_field(&cursor, &token) != OK):
-            (<Source>entry.source).corrupt(token.head)
-        if token.tag == field.tag:
-            found.position, found.end = token.start, cursor.position
+    while next_occurrence(field, <Source>entry.source, &cursor, &token):
+        found.position, found.end = token.start, cursor.position
     return found
 
 

@@ -32,14 +32,12 @@ from libc.string cimport memcmp, memcpy
 
 from fastonnx._core.kernels.name_tables cimport Column, Name, NameTable, append, make_name, name_of
 from fastonnx._core.message.encode cimport encode_bytes, measure
-from fastonnx._core.message.tree cimport EDITED, TIED_TO_FILE, Record, is_owned, slots_of
+from fastonnx._core.message.tree cimport EDITED, TIED_TO_FILE, Record, is_owned, next_field, slots_of
 from fastonnx._core.message.vector cimport Entry, Vector, child_vector, item_at, length, load
 from fastonnx._core.storage.source cimport MIN_HOLE, Source, source_over
-from fastonnx._core.wire.cursor cimport (
-    DELIMITED, OK, Cursor, Token, lowest_bit, prefetch, read_field, unlikely, write_varint,
-)
+from fastonnx._core.wire.cursor cimport DELIMITED, OK, Cursor, Token, prefetch, read_field, unlikely, write_varint
 from fastonnx._core.wire.schema_table cimport (
-    MAX_FIELDS, MESSAGE, STRING, Field, Schema, field_for, field_named, is_varint, schema_of,
+    MAX_FIELDS, MESSAGE, STRING, Field, Schema, field_for, field_named, is_varint, schema_of, take_field,
 )
 from fastonnx._core.wire.varints cimport count_varints
 
@@ -261,9 +259,7 @@ cdef class Rows:
             self.owners.append(source)
         prefetch(source.data + end + 512)
         draft.numbering, draft.out, draft.tokens_left = NULL, draft.text, MAX_TOKENS
-        while cursor.position < cursor.end:
-            if unlikely(read_field(&cursor, &token) != OK):
-                source.corrupt(token.head)
+        while next_field(source, &cursor, &token):
             field = field_for(plan.schema, &token)
             if self.column_by_field[field.index] != NULL:
                 add_cell(<Column>self.column_by_field[field.index], field, cursor.data, &token, self.count)
@@ -338,8 +334,7 @@ def filled_fields(Record message not None, among):
     slots_of(message)
     cdef uint32_t bits = message.present & ~message.schema.fields[message.schema.count].bit
     while bits:
-        field = &message.schema.fields[lowest_bit(bits)]
-        bits &= bits - 1
+        field = take_field(message.schema, &bits)
         if <object>field.name in among and (not field.repeated or length(child_vector(message, field))):
             names.append(<object>field.name)
     return names

@@ -4,7 +4,7 @@ cimport cython
 from libc.stdint cimport int64_t
 
 from fastonnx._core.message.scalars cimport is_ascii
-from fastonnx._core.message.tree cimport EDITED, Record, Slot, is_edited
+from fastonnx._core.message.tree cimport EDITED, Record, Slot, is_edited, next_occurrence
 from fastonnx._core.message.vector cimport Entry, child_vector
 from fastonnx._core.message.walk cimport Walk, walk
 from fastonnx._core.storage.source cimport MIN_HOLE, Source
@@ -58,10 +58,8 @@ cdef bint has_sound_runs(Record record, Field* field) except -1:
     cdef Slot* slot = record.slots + field.index
     cdef Cursor cursor = Cursor(record.source.data, slot.start, slot.end)
     cdef Token token
-    while cursor.position < cursor.end:
-        if read_field(&cursor, &token) != OK:
-            return False
-        if token.tag == field.tag & ~7 | DELIMITED and not is_sound_run(record.source, token.start, cursor.position):
+    while next_occurrence(field, record.source, &cursor, &token):
+        if token.tag & 7 == DELIMITED and not is_sound_run(record.source, token.start, cursor.position):
             return False
     return True
 

@@ -7,7 +7,7 @@ from fastonnx._core.message.tree cimport EDITED, Record, Slot, is_edited, is_own
 from fastonnx._core.message.vector cimport Vector, item_at
 from fastonnx._core.storage.source cimport Source
 from fastonnx._core.wire.cursor cimport MAX_DEPTH, OK, Cursor, Token, lowest_bit, prefetch, read_field, unlikely
-from fastonnx._core.wire.schema_table cimport MAX_FIELDS, MAX_SCHEMAS, MESSAGE, field_of
+from fastonnx._core.wire.schema_table cimport MAX_FIELDS, MAX_SCHEMAS, MESSAGE, field_of, take_field
 
 
 cdef enum:  # what to do with a field, besides noting it in a Role
@@ -117,8 +117,7 @@ cdef int read_record(Reader* reader, Record record) except -1:
         hold(reader, record.source)
         return read_span(reader, record.schema, record.source, record.start, record.end, NULL, 0, False)
     while bits:
-        field = &record.schema.fields[lowest_bit(bits)]
-        bits &= bits - 1
+        field = take_field(record.schema, &bits)
         slot, action = record.slots + field.index, ACTIONS[lowest_bit(record.schema.bit)][field.index]
         if action == SKIP or (action == NODE_NAME and not reader.node_names):
             continue

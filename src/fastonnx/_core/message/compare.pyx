@@ -13,7 +13,7 @@ from fastonnx._core.wire.cursor cimport (
     DELIMITED, GROUP_START, MAX_DEPTH, OK, Cursor, Token, load64, lowest_bit, read_field,
 )
 from fastonnx._core.wire.schema_table cimport (
-    BYTES, MAX_FIELDS, MESSAGE, STRING, UNKNOWN, Field, Schema, field_for, is_number,
+    BYTES, MAX_FIELDS, MESSAGE, STRING, UNKNOWN, Field, Schema, field_for, is_number, take_field,
 )
 
 from operator import itemgetter
@@ -112,9 +112,8 @@ cdef bint equal_field(Record one, Record other, Field* field) except -1:
 
 cdef bint equal_fields(Record one, Record other, uint32_t bits) except -1:
     while bits:
-        if not equal_field(one, other, &one.schema.fields[lowest_bit(bits)]):
+        if not equal_field(one, other, take_field(one.schema, &bits)):
             return False
-        bits &= bits - 1
     return True
 
 

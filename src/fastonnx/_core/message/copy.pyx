@@ -10,7 +10,7 @@ from fastonnx._core.message.encode cimport encode_bytes, encode_into, measure, u
 from fastonnx._core.message.scalars cimport text_decode
 from fastonnx._core.message.tree cimport (
     EDITED, NOTHING, TIED_TO_FILE, Cell, Part, Py_REFCNT, Slot, adopt, child_record, clear_fields, edit, is_edited,
-    is_object, is_owned, new_record, set_number, set_object, slots_of, unlink,
+    is_object, is_owned, new_record, next_field, set_number, set_object, slots_of, unlink,
 )
 from fastonnx._core.message.vector cimport (
     Entry, child_vector, edit_items, insert_all, item_at, length, load, make_room, new_vector, note_insertion,
@@ -18,9 +18,11 @@ from fastonnx._core.message.vector cimport (
 )
 from fastonnx._core.storage.source cimport MIN_HOLE, make_payload, source_over
 from fastonnx._core.system.threads cimport prefer_huge_pages
-from fastonnx._core.wire.cursor cimport OK, Cursor, Token, lowest_bit, read_field
+from fastonnx._core.wire.cursor cimport Cursor, Token
 from fastonnx._core.wire.scan cimport scan_source
-from fastonnx._core.wire.schema_table cimport BYTES, MESSAGE, UNKNOWN, Field, field_for, is_number, is_varint
+from fastonnx._core.wire.schema_table cimport (
+    BYTES, MESSAGE, UNKNOWN, Field, field_for, is_number, is_varint, take_field,
+)
 
 
 cdef enum:
@@ -128,8 +130,7 @@ cdef bint is_mostly_new_floats(Record record) except -1:
     cdef Field* field
     cdef Cell cell
     while bits:
-        field = &record.schema.fields[lowest_bit(bits)]
-        bits &= bits - 1
+        field = take_field(record.schema, &bits)
         cell = record.slots[field.index].cell
         if field.packed and not is_varint(field) and is_edited(cell):
             if 2 * (<Vector><PyObject*>cell).count * field.item_size > measure(record):
@@ -198,8 +199,7 @@ cdef bint is_unheld(PyObject* address) noexcept:
         return True
     bits = (<Record>part).holds
     while bits:
-        field = &(<Record>part).schema.fields[lowest_bit(bits)]
-        bits &= bits - 1
+        field = take_field((<Record>part).schema, &bits)
         cell = (<Record>part).slots[field.index].cell
         if (field.repeated or field.kind == MESSAGE) and is_object(cell) and not is_unheld(<PyObject*>cell):
             return False
@@ -255,16 +255,13 @@ cdef int append_items(Vector staged, Vector original) except -1:
 cdef int replace_content(Record record, Record fresh) except -1:
     """Move the content of `fresh`, which nothing else refers to, into a message. Live stubs stay attached."""
     cdef uint32_t bits
-    cdef int index
     edit(record)
     while record.present:  # what is released can run code that sets a field again
         clear_fields(record, record.present)
         edit(record)
     bits = record.holds
     while bits:
-        index = lowest_bit(bits)
-        bits &= bits - 1
-        if is_object(record.slots[index].cell):
+        if is_object(record.slots[take_field(record.schema, &bits).index].cell):
             return merge(record, fresh)
     if fresh.flags & EDITED:
         return merge(record, fresh)
@@ -344,8 +341,7 @@ cdef int merge(Record record, Record other) except -1:
     if record.present == 0 or previous is NOTHING:
         record.source = other.source  # no slot refers to the previous one
     while bits:
-        field = &record.schema.fields[lowest_bit(bits)]
-        bits &= bits - 1
+        field = take_field(record.schema, &bits)
         edit(record)
         slots_of(other)
         if other.present & field.bit and not share_slot(record, other, field):
@@ -359,9 +355,7 @@ cdef int merge_bytes(Record record, Source source, int64_t start, int64_t end) e
     cdef Token token
     cdef Field* field
     cdef Vector vector
-    while cursor.position < end:
-        if read_field(&cursor, &token) != OK:
-            source.corrupt(token.head)
+    while next_field(source, &cursor, &token):
         field = field_for(record.schema, &token)
         if field.kind == MESSAGE and not field.repeated:
             if start < token.head:

@@ -12,14 +12,16 @@ from libc.stdint cimport uint32_t, uint64_t
 from libc.string cimport memcpy, memset
 
 from fastonnx._core.message.scalars cimport number_load, text_bytes
-from fastonnx._core.message.tree cimport EDITED, TIED_TO_FILE, TOUCHED, Slot, is_edited, is_object, is_owned, slots_of
+from fastonnx._core.message.tree cimport (
+    EDITED, TIED_TO_FILE, TOUCHED, Slot, is_edited, is_object, is_owned, next_field, slots_of,
+)
 from fastonnx._core.message.vector cimport Entry, Vector, close_gap, item_at
 from fastonnx._core.storage.source cimport MIN_HOLE, Payload, Source, make_payload, source_over
 from fastonnx._core.system.threads cimport prefer_huge_pages
-from fastonnx._core.wire.cursor cimport (
-    DELIMITED, OK, Cursor, Token, likely, lowest_bit, read_field, unlikely, varint_size, write_varint,
+from fastonnx._core.wire.cursor cimport DELIMITED, Cursor, Token, likely, unlikely, varint_size, write_varint
+from fastonnx._core.wire.schema_table cimport (
+    MESSAGE, UNKNOWN, Field, field_for, is_number, is_text, is_varint, take_field,
 )
-from fastonnx._core.wire.schema_table cimport MESSAGE, UNKNOWN, Field, field_for, is_number, is_text, is_varint
 
 
 cdef extern from "Python.h":
@@ -262,9 +264,7 @@ cdef int put_scattered(Sink* sink, Record record, Field* field) except -1:
     cdef Slot* slot = record.slots + field.index
     cdef Cursor cursor = Cursor(record.source.data, slot.start, slot.end)
     cdef Token token
-    while cursor.position < cursor.end:
-        if read_field(&cursor, &token) != OK:
-            record.source.corrupt(token.head)
+    while next_field(record.source, &cursor, &token):
         if field_for(record.schema, &token) == field:
             put_range(sink, record.source, token.head, cursor.position)
     return 0
@@ -311,9 +311,9 @@ cdef int put_record(Sink* sink, Record record) except -1:
     cdef Field* field
     cdef Slot* slot
     while bits:
-        field, slot = &record.schema.fields[lowest_bit(bits)], &record.slots[lowest_bit(bits)]
-        bits &= bits - 1
+        field = take_field(record.schema, &bits)
         if field.bit & plain and field.gathers and not field.signals_reference:  # most fields, and quicker here
+            slot = record.slots + field.index
             put_range(sink, source, slot.start, slot.end)
         else:
             put_field(sink, record, field)

@@ -3,7 +3,7 @@ from cpython.object cimport PyObject
 from libc.stdint cimport int64_t, uint8_t, uint32_t, uintptr_t
 
 from fastonnx._core.storage.source cimport Source
-from fastonnx._core.wire.cursor cimport prefetch, unlikely
+from fastonnx._core.wire.cursor cimport DELIMITED, OK, Cursor, Token, prefetch, read_field, unlikely
 from fastonnx._core.wire.schema_table cimport Field, Schema
 
 
@@ -90,6 +90,23 @@ cdef inline void prefetch_items(const uint8_t* position) noexcept nogil:
     cdef int line
     for line in range(4):
         prefetch(position + 4096 + 64 * line)
+
+
+cdef inline bint next_field(Source source, Cursor* cursor, Token* token) except -1:
+    """Read one field of a span that has been scanned. False at its end."""
+    if cursor.position >= cursor.end:
+        return False
+    if unlikely(read_field(cursor, token) != OK):
+        source.corrupt(token.head)
+    return True
+
+
+cdef inline bint next_occurrence(Field* field, Source source, Cursor* cursor, Token* token) except -1:
+    """As next_field, for the values and packed runs of one field."""
+    while next_field(source, cursor, token):
+        if token.tag == field.tag or token.tag == field.tag & ~7 | DELIMITED:
+            return True
+    return False
 
 
 cdef inline bint is_object(Cell cell) noexcept nogil:

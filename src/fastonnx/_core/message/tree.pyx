@@ -22,7 +22,9 @@ from libc.string cimport memcmp, memset
 from fastonnx._core.message.spares cimport Spares, copy_of, keep_spare, set_free, take_spare
 from fastonnx._core.storage.source cimport source_over
 from fastonnx._core.wire.cursor cimport DELIMITED, OK, Cursor, Token, lowest_bit, prefetch, read_field, unlikely
-from fastonnx._core.wire.schema_table cimport MAX_FIELDS, MESSAGE, field_for, is_number, normalized, schema_of
+from fastonnx._core.wire.schema_table cimport (
+    MAX_FIELDS, MESSAGE, field_for, is_number, normalized, schema_of, take_field,
+)
 from fastonnx._core.wire.varints cimport MIN_RUN, skip_run
 
 
@@ -84,8 +86,7 @@ cdef void release_children(Record record) noexcept:
     cdef Field* field
     cdef Cell cell
     while bits:  # first all are unlinked, so that none can be used to find the record again
-        field = &record.schema.fields[lowest_bit(bits)]
-        bits &= bits - 1
+        field = take_field(record.schema, &bits)
         if (field.repeated or field.kind == MESSAGE) and is_object(record.slots[field.index].cell):
             unlink(&record.slots[field.index].cell)
     while record.holds:
@@ -190,9 +191,7 @@ cdef bint glance(Record record, Field* field, int64_t* start, int64_t* end) exce
     cdef Token token
     cdef int seen = 0
     record.flags |= GLANCED_AT
-    while cursor.position < cursor.end and seen < WORTH_KEEPING:
-        if unlikely(read_field(&cursor, &token) != OK):
-            record.source.corrupt(token.head)
+    while seen < WORTH_KEEPING and next_field(record.source, &cursor, &token):
         if token.tag == field.tag:
             start[0], end[0] = token.start, cursor.position
         seen += 1
@@ -211,11 +210,7 @@ cdef Record child_record(Record record, Field* field):
     cdef Token token
     cdef bint merged = slot.cell > 3 and record.present & field.bit
     cdef Slot before = slot[0]
-    while record.present & field.bit and cursor.position < cursor.end:
-        if read_field(&cursor, &token) != OK:
-            source.corrupt(token.head)
-        if token.tag != field.tag:
-            continue
+    while record.present & field.bit and next_occurrence(field, source, &cursor, &token):
         if merged:
             child.merge_span(source, token.start, cursor.position)
         else:
@@ -318,9 +313,8 @@ cdef void clear_fields(Record record, uint32_t bits) noexcept:
     record.packed &= ~bits
     record.holds &= ~bits
     while bits:
-        index = lowest_bit(bits)
-        bits &= bits - 1
-        field, cell = &record.schema.fields[index], &record.slots[index].cell
+        field = take_field(record.schema, &bits)
+        cell = &record.slots[field.index].cell
         if is_object(cell[0]):
             if field.repeated or field.kind == MESSAGE:
                 unlink(cell)

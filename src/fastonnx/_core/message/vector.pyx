@@ -16,12 +16,12 @@ from fastonnx._core.message.order cimport insert_number, order_size, remove_numb
 from fastonnx._core.message.scalars cimport number_load, number_store, text_decode
 from fastonnx._core.message.spares cimport Spares, copy_of, keep_spare, set_free, take_spare
 from fastonnx._core.message.tree cimport (
-    NOTHING, WORTH_KEEPING, Slot, construct, is_object, keep, leave_parent, link, new_record, prefetch_items, slots_of,
-    touch, unlink,
+    NOTHING, WORTH_KEEPING, Slot, construct, is_object, keep, leave_parent, link, new_record, next_occurrence,
+    prefetch_items, slots_of, touch, unlink,
 )
 from fastonnx._core.storage.source cimport MIN_HOLE
 from fastonnx._core.system.threads cimport prefer_huge_pages
-from fastonnx._core.wire.cursor cimport DELIMITED, OK, VARINT, Cursor, Token, read_field, unlikely
+from fastonnx._core.wire.cursor cimport DELIMITED, VARINT, Cursor, Token, unlikely
 from fastonnx._core.wire.schema_table cimport MESSAGE, is_number, is_text, is_varint
 from fastonnx._core.wire.varints cimport MIN_RUN, count_varints, decode_run, decode_varints
 
@@ -121,15 +121,6 @@ cdef Vector child_vector(Record record, Field* field):
     record.holds |= field.bit
     link(record, &slot.cell, vector)
     return vector
-
-
-cdef inline bint next_occurrence(Field* field, Source source, Cursor* cursor, Token* token) except -1:
-    while cursor.position < cursor.end:
-        if unlikely(read_field(cursor, token) != OK):
-            source.corrupt(token.head)
-        if token.tag == field.tag or token.tag == field.tag & ~7 | DELIMITED:
-            return True
-    return False
 
 
 cdef inline Source run_source(Source source, int64_t* start, int64_t* end):

@@ -7,8 +7,8 @@ from fastonnx._core.message.encode cimport measure
 from fastonnx._core.message.tree cimport EDITED, child_record, clear_fields, edit, is_owned, slots_of
 from fastonnx._core.message.vector cimport Vector, child_vector, entry_record, item_at, length, load
 from fastonnx._core.storage.source cimport Source
-from fastonnx._core.wire.cursor cimport MAX_DEPTH, OK, Cursor, Token, lowest_bit, read_field
-from fastonnx._core.wire.schema_table cimport MESSAGE, UNKNOWN, field_for
+from fastonnx._core.wire.cursor cimport MAX_DEPTH, OK, Cursor, Token, read_field
+from fastonnx._core.wire.schema_table cimport MESSAGE, UNKNOWN, field_for, take_field
 
 cdef int64_t MAX_SEARCHED = 1 << 16  # a longer span is indexed instead, or each level would search it again
 
@@ -41,8 +41,7 @@ cdef int walk(Walk visitor, Record record) except -1:
     cdef uint32_t bits = record.present
     visitor.depth += 1
     while bits:
-        field = &record.schema.fields[lowest_bit(bits)]
-        bits &= bits - 1
+        field = take_field(record.schema, &bits)
         if field.kind != MESSAGE:
             visitor.visit_scalars(record, field)
         elif field.child.reaches & visitor.targets:

@@ -1,7 +1,7 @@
 from cpython.object cimport PyObject
 from libc.stdint cimport int32_t, uint8_t, uint32_t, uint64_t
 
-from fastonnx._core.wire.cursor cimport Token, likely, unlikely
+from fastonnx._core.wire.cursor cimport Token, likely, lowest_bit, unlikely
 
 
 cdef enum Kind:  # in an order that the is_* tests below rely on
@@ -80,6 +80,13 @@ cdef inline bint in_enum(const Field* field, uint64_t value) noexcept nogil:
 cdef inline uint64_t normalized(const Field* field, uint64_t value) noexcept nogil:
     """A number as it is held and written: 32-bit integers are sign-extended."""
     return <uint64_t><int32_t>value if field.kind == INT32 or field.kind == ENUM else value
+
+
+cdef inline Field* take_field(Schema* schema, uint32_t* bits) noexcept nogil:
+    """The first of the fields whose bits are set. Its bit is cleared."""
+    cdef Field* field = &schema.fields[lowest_bit(bits[0])]
+    bits[0] &= bits[0] - 1
+    return field
 
 
 cdef inline Field* field_for(Schema* schema, const Token* token) noexcept nogil:
