@@ -31,10 +31,10 @@ from libc.stdint cimport INT32_MAX, int32_t, int64_t, uint8_t, uint32_t, uint64_
 from libc.string cimport memcmp, memcpy
 
 from fastonnx._core.kernels.name_tables cimport Column, Name, NameTable, append, make_name, name_of
-from fastonnx._core.message.encode cimport encode_bytes, measure
-from fastonnx._core.message.tree cimport EDITED, TIED_TO_FILE, Record, is_owned, next_field, slots_of
+from fastonnx._core.message.copy cimport flatten
+from fastonnx._core.message.tree cimport EDITED, Record, is_owned, next_field, slots_of
 from fastonnx._core.message.vector cimport Entry, Vector, child_vector, item_at, length, load
-from fastonnx._core.storage.source cimport MIN_HOLE, Source, source_over
+from fastonnx._core.storage.source cimport MIN_HOLE, Source
 from fastonnx._core.wire.cursor cimport DELIMITED, OK, Cursor, Token, prefetch, read_field, unlikely, write_varint
 from fastonnx._core.wire.schema_table cimport (
     MAX_FIELDS, MESSAGE, STRING, Field, Schema, field_for, field_named, is_varint, schema_of, take_field,
@@ -236,16 +236,13 @@ cdef class Rows:
         PyMem_Free(self.links)
 
     cdef int add_row(self, Plan* plan, Entry* entry) except -1:
-        cdef Record record
-        cdef bytes encoded
+        cdef int64_t start = 0, end = 0
         if not is_owned(entry.cell):
             return self.add_span(plan, <Source>entry.source, entry.start, entry.end)
-        record = <Record><PyObject*>entry.cell
-        if not record.flags & EDITED:
-            return self.add_span(plan, record.source, record.start, record.end)
-        if measure(record) < MIN_HOLE and not record.flags & TIED_TO_FILE:
-            encoded = encode_bytes(record)
-            return self.add_span(plan, source_over(encoded), 0, len(encoded))
+        cdef Record record = <Record><PyObject*>entry.cell
+        cdef Source source = flatten(record, &start, &end)
+        if source is not None:
+            return self.add_span(plan, source, start, end)
         self.add_fields(record)
         return self.add_loner()
 

@@ -8,7 +8,7 @@ from libc.stdint cimport int64_t, uint32_t
 from fastonnx._core.message.compare cimport equal_records
 from fastonnx._core.message.containers cimport initialize_field
 from fastonnx._core.message.copy cimport as_record, clone, merge, merge_bytes, parse, replace_content, require_record
-from fastonnx._core.message.encode cimport encode_bytes, encode_once, encode_pieces, measure
+from fastonnx._core.message.encode cimport encode_bytes, encode_pieces, measure
 from fastonnx._core.message.fields cimport copy_from, set_scalar
 from fastonnx._core.message.scalars cimport number_value, text_decode
 from fastonnx._core.message.tree cimport (
@@ -227,7 +227,7 @@ cdef class Message(Record):
 
     def __getstate__(self):
         # protobuf's own messages read the first key and ignore the second, so a pickle loads on either side.
-        state = {"serialized": encode_once(self)}
+        state = {"serialized": encode_bytes(self, once=True)}
         if find_records(self, schema_named("TensorProto"), True, 0):
             state["origins"] = origin_pickling().describe_origins(self)
         return state

@@ -4,9 +4,10 @@ from cpython.object cimport PyObject
 from libc.stdint cimport uint8_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memcmp
 
-from fastonnx._core.message.encode cimport encode_into, measure, unknown_bytes
+from fastonnx._core.message.copy cimport flatten
+from fastonnx._core.message.encode cimport unknown_bytes
 from fastonnx._core.message.scalars cimport text_bytes
-from fastonnx._core.message.tree cimport EDITED, TIED_TO_FILE, Slot, child_record, is_owned, slots_of
+from fastonnx._core.message.tree cimport EDITED, Slot, child_record, is_owned, slots_of
 from fastonnx._core.message.vector cimport Entry, child_vector, close_gap, entry_record, item_at, length, load
 from fastonnx._core.storage.source cimport MIN_HOLE, Payload, Source
 from fastonnx._core.wire.cursor cimport (
@@ -194,14 +195,9 @@ cdef uint16_t digest_span(Schema* schema, const uint8_t* data, int64_t start, in
 
 cdef uint16_t digest_record(Record record) except? 0:
     """The hash of digest_span, or zero if the message is too costly to encode for it."""
-    cdef uint8_t encoded[MIN_HOLE]
-    if not record.flags & EDITED:
-        return digest_span(record.schema, record.source.data, record.start, record.end)
-    cdef int64_t size = measure(record)
-    if size >= MIN_HOLE or record.flags & TIED_TO_FILE:
-        return 0
-    encode_into(record, encoded, size)
-    return digest_span(record.schema, encoded, 0, size)
+    cdef int64_t start = 0, end = 0
+    cdef Source source = flatten(record, &start, &end)
+    return 0 if source is None else digest_span(record.schema, source.data, start, end)
 
 
 cdef int64_t next_candidate(Vector vector, int64_t index, uint16_t digest) noexcept:

@@ -9,6 +9,7 @@ from fastonnx._core.wire.schema_table cimport Schema
 cdef Record parse(Schema* schema, Source source)
 cdef Record as_record(object value, Schema* schema)
 cdef Record require_record(object value, Schema* schema)
+cdef Source flatten(Record record, int64_t* start, int64_t* end, bint is_one_of_many=*)
 cdef Record clone(Record original, int depth)
 cdef int insert_copy(Vector vector, int64_t index, Record original) except -1
 cdef int insert_record(Vector vector, int64_t index, Record child) except -1

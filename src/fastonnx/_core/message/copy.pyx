@@ -1,13 +1,14 @@
 """Copying and merging. A copy shares spans and payloads, so it costs only what has been edited."""
 
 cimport cython
-from cpython.mem cimport PyMem_Free, PyMem_Malloc
+from cpython.mem cimport PyMem_Free
 from cpython.object cimport PyObject
 from cpython.ref cimport Py_INCREF, Py_XDECREF, Py_XINCREF
 from libc.stdint cimport uint8_t, uint32_t, uintptr_t
 
 from fastonnx._core.message.encode cimport encode_bytes, encode_into, measure, unknown_bytes
 from fastonnx._core.message.scalars cimport text_decode
+from fastonnx._core.message.spares cimport allocate
 from fastonnx._core.message.tree cimport (
     EDITED, NOTHING, TIED_TO_FILE, Cell, Part, Py_REFCNT, Slot, adopt, child_record, clear_fields, edit, is_edited,
     is_object, is_owned, new_record, next_field, set_number, set_object, slots_of, unlink,
@@ -42,9 +43,7 @@ cdef class Chunk(Source):
 
     def __cinit__(self, int64_t capacity):
         cdef int64_t slack = HUGE_PAGE if capacity == HUGE_PAGE else 0  # never touched, so it takes no memory
-        self.block = <uint8_t*>PyMem_Malloc(capacity + slack)
-        if self.block == NULL:
-            raise MemoryError
+        self.block = <uint8_t*>allocate(capacity + slack)
         self.data, self.capacity, self.self_contained, self.copies_arrays = self.block, capacity, True, True
         if slack:
             self.data += -<uintptr_t>self.block % HUGE_PAGE

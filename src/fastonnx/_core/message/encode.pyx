@@ -350,19 +350,15 @@ cdef int encode_into(Record record, uint8_t* out, int64_t size) except -1:
     return finish(&sink)
 
 
-cdef bytes encode_bytes(Record record):
-    return encode_part(record, NULL)
-
-
-cdef bytes encode_once(Record record):
-    """As encode_bytes, but mapped weights do not become resident, so that the process holds them only once."""
-    return encode_with(record, NULL, True)
+cdef bytes encode_bytes(Record record, bint once=False):
+    """With `once`, mapped weights do not become resident, so that the process holds them only once."""
+    return encode_part(record, NULL, once)
 
 
 cdef bytes unknown_bytes(Record record):
     cdef Field* field = &record.schema.fields[record.schema.count]
     slots_of(record)
-    return encode_part(record, field) if record.present & field.bit else b""
+    return encode_part(record, field, False) if record.present & field.bit else b""
 
 
 cdef int put_part(Sink* sink, Record record, Field* field) except -1:
@@ -372,12 +368,8 @@ cdef int put_part(Sink* sink, Record record, Field* field) except -1:
     return put_field(sink, record, field) if record.present & field.bit else 0
 
 
-cdef bytes encode_part(Record record, Field* field):
+cdef bytes encode_part(Record record, Field* field, bint once):
     """Encode one field, or the whole message if `field` is NULL."""
-    return encode_with(record, field, False)
-
-
-cdef bytes encode_with(Record record, Field* field, bint once):
     cdef list deferred = []
     cdef set verified = set()
     cdef int64_t position, index

@@ -1,5 +1,6 @@
 # A loop over messages frees each one just before it makes the next. Keeping a few blocks saves both allocator calls.
 
+from cpython.mem cimport PyMem_Malloc
 from cpython.object cimport PyObject, PyObject_Malloc
 from libc.string cimport memcpy
 
@@ -20,6 +21,13 @@ cdef enum:
 cdef struct Spares:  # blocks of one size, from one allocator
     Py_ssize_t count
     void* blocks[MAX_SPARES]
+
+
+cdef inline void* allocate(size_t size) except NULL:
+    cdef void* block = PyMem_Malloc(size)
+    if block == NULL:
+        raise MemoryError
+    return block
 
 
 cdef inline void* take_spare(Spares* spares) noexcept:

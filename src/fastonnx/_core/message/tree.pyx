@@ -13,13 +13,13 @@ Releasing an object can run any Python code, which may change the tree. So every
 """
 
 cimport cython
-from cpython.mem cimport PyMem_Free, PyMem_Malloc
+from cpython.mem cimport PyMem_Free
 from cpython.object cimport PyObject_Free
 from cpython.ref cimport Py_INCREF, Py_XDECREF, Py_XINCREF
 from libc.stdint cimport uint64_t
 from libc.string cimport memcmp, memset
 
-from fastonnx._core.message.spares cimport Spares, copy_of, keep_spare, set_free, take_spare
+from fastonnx._core.message.spares cimport Spares, allocate, copy_of, keep_spare, set_free, take_spare
 from fastonnx._core.storage.source cimport source_over
 from fastonnx._core.wire.cursor cimport DELIMITED, OK, Cursor, Token, lowest_bit, prefetch, read_field, unlikely
 from fastonnx._core.wire.schema_table cimport (
@@ -136,9 +136,7 @@ cdef int build_slots(Record record) except -1:
     cdef uint32_t present = 0, scattered = 0, packed = 0
     cdef int64_t seen = 0, run
     if slots == NULL:
-        slots = <Slot*>PyMem_Malloc((schema.count + 1) * sizeof(Slot))
-        if slots == NULL:
-            raise MemoryError
+        slots = <Slot*>allocate((schema.count + 1) * sizeof(Slot))
     memset(slots, 0, (schema.count + 1) * sizeof(Slot))
     while cursor.position < cursor.end:
         if unlikely(read_field(&cursor, &token) != OK):

@@ -56,7 +56,6 @@ cdef object peek_text(Vector vector, int64_t index)
 cdef int load_items(Vector vector) except -1
 cdef int edit_items(Vector vector) except -1
 cdef Record entry_record(Vector vector, int64_t index)
-cdef void relink(Vector vector, char* items, int64_t count) noexcept
 cdef void close_gap(Vector vector) noexcept
 cdef int64_t index_of(Vector vector, Part child) noexcept
 cdef char* make_room(Vector vector, int64_t index, int64_t count) except NULL

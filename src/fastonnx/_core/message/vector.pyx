@@ -6,7 +6,7 @@ appends as it goes takes linear time. If edits jump about, moving the gap gets c
 """
 
 cimport cython
-from cpython.mem cimport PyMem_Free, PyMem_Malloc, PyMem_Realloc
+from cpython.mem cimport PyMem_Free, PyMem_Realloc
 from cpython.object cimport PyObject_Free
 from cpython.ref cimport Py_INCREF, Py_XDECREF
 from libc.stdint cimport INT32_MAX, uint64_t
@@ -14,7 +14,7 @@ from libc.string cimport memcpy, memmove
 
 from fastonnx._core.message.order cimport insert_number, order_size, remove_number, start_order
 from fastonnx._core.message.scalars cimport number_load, number_store, text_decode
-from fastonnx._core.message.spares cimport Spares, copy_of, keep_spare, set_free, take_spare
+from fastonnx._core.message.spares cimport Spares, allocate, copy_of, keep_spare, set_free, take_spare
 from fastonnx._core.message.tree cimport (
     NOTHING, WORTH_KEEPING, Slot, construct, is_object, keep, leave_parent, link, new_record, next_occurrence,
     prefetch_items, slots_of, touch, unlink,
@@ -87,11 +87,7 @@ cdef void free_vector(void* block) noexcept:
 
 cdef char* allocate_items(int64_t size) except NULL:
     cdef void* items = take_spare(&spare_items[size // 4]) if size <= MAX_SPARE_SIZE else NULL
-    if items == NULL:
-        items = PyMem_Malloc(size)
-        if items == NULL:
-            raise MemoryError
-    return <char*>items
+    return <char*>(allocate(size) if items == NULL else items)
 
 
 cdef inline void free_items(char* items, int64_t size) noexcept:
@@ -318,9 +314,7 @@ cdef int edit_items(Vector vector) except -1:
     cdef char* items
     load(vector)
     if vector.capacity == 0 and vector.items != NULL:
-        items = <char*>PyMem_Malloc((vector.count + 1) * vector.item_size)
-        if items == NULL:
-            raise MemoryError
+        items = <char*>allocate((vector.count + 1) * vector.item_size)
         memcpy(items, vector.items, vector.count * vector.item_size)
         vector.items, vector.capacity = items, vector.count + 1
     while touch(vector):
@@ -376,9 +370,7 @@ cdef void close_gap(Vector vector) noexcept:
 cdef int begin_order(Vector vector) except -1:
     reserve(vector, 1)
     # The block starts with room for the entries that end_order writes, so that end_order needs no allocation.
-    cdef Entry* block = <Entry*>PyMem_Malloc(vector.capacity * sizeof(Entry) + order_size(vector.capacity))
-    if block == NULL:
-        raise MemoryError
+    cdef Entry* block = <Entry*>allocate(vector.capacity * sizeof(Entry) + order_size(vector.capacity))
     vector.order, vector.used = <Order*>(block + vector.capacity), vector.count
     start_order(vector.order, vector.count, vector.capacity)
     return 0
@@ -491,9 +483,7 @@ cdef int erase(Vector vector, int64_t index, int64_t count) except -1:
         return 0
     choose_layout(vector, count)
     cdef int64_t size = 0 if is_number(vector.field) else count * vector.item_size
-    cdef char* removed = <char*>PyMem_Malloc(size + 1)
-    if removed == NULL:
-        raise MemoryError
+    cdef char* removed = <char*>allocate(size + 1)
     take_out(vector, index, count, removed)
     unlink_items(vector.field, removed, count)
     release_items(vector.field, removed, count)
@@ -544,9 +534,7 @@ cdef int reorder(Vector vector, list order) except -1:
         raise ValueError("the container was modified while it was being sorted")
     if count == 0:
         return 0
-    cdef char* before = <char*>PyMem_Malloc(count * size)
-    if before == NULL:
-        raise MemoryError
+    cdef char* before = <char*>allocate(count * size)
     close_gap(vector)
     memcpy(before, vector.items, count * size)
     for index in range(count):
