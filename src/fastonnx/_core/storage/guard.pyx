@@ -170,19 +170,24 @@ cdef bint copy_at_once(Mapping* mapping) noexcept nogil:
 
 # Writers
 
+cdef Mapping* move_on(Mapping* done, Mapping* following) noexcept nogil:
+    """A loop counts among the users of the mapping that it is at, so that this stays while the loop steps out."""
+    if following != NULL:
+        following.users += 1
+    if done != NULL:
+        leave(done)
+    return following
+
+
 cdef int detach_file(const Identity* identity) noexcept nogil:
     """Get every mapping off a file that is about to be written to. Returns 0, or the errno of a failure."""
     cdef int failure = 0
-    cdef Mapping* following
     lock()
-    cdef Mapping* mapping = bucket_of(identity)
+    cdef Mapping* mapping = move_on(NULL, bucket_of(identity))
     while mapping != NULL:
-        mapping.users += 1
         if same_file(&mapping.identity, identity):
             failure = detach(mapping) or failure
-        following = mapping.next
-        leave(mapping)
-        mapping = following
+        mapping = move_on(mapping, mapping.next)
     unlock()
     return failure
 
@@ -190,16 +195,12 @@ cdef int detach_file(const Identity* identity) noexcept nogil:
 cdef int detach_folder(const Identity* folder) noexcept nogil:
     """As detach_file, for every file below a folder. Windows cannot rename one that has an open file in it."""
     cdef int failure = 0
-    cdef Mapping* following
     lock()
-    cdef Mapping* mapping = after(NULL)
+    cdef Mapping* mapping = move_on(NULL, after(NULL))
     while mapping != NULL:
-        mapping.users += 1
         if mapping.leased and lies_below(mapping.path, folder):
             failure = detach(mapping) or failure
-        following = after(mapping)
-        leave(mapping)
-        mapping = following
+        mapping = move_on(mapping, after(mapping))
     unlock()
     return failure
 
@@ -257,15 +258,11 @@ cdef void expose(Mapping* mapping) noexcept nogil:
 
 cdef void for_each_lease(void (*visit)(Mapping*) noexcept nogil) noexcept nogil:
     """`visit` may step out."""
-    cdef Mapping* mapping = after(NULL)
-    cdef Mapping* following
+    cdef Mapping* mapping = move_on(NULL, after(NULL))
     while mapping != NULL:
-        mapping.users += 1
         if mapping.leased:
             visit(mapping)
-        following = after(mapping)
-        leave(mapping)
-        mapping = following
+        mapping = move_on(mapping, after(mapping))
 
 
 # The listener
