@@ -7,7 +7,7 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import TypeVar
 
@@ -18,7 +18,7 @@ from fastonnx._core.system import pages
 from fastonnx._tensor.memory import fresh_memory
 
 Target = tuple[int, memoryview]  # an offset in the source, and the buffer for the bytes that start there
-Range = tuple[int, int]
+Range = tuple[int, int]  # start, end
 Prepare = Callable[[memoryview], None]  # is called on each part of a large read's buffers, just before it is filled
 _Job = TypeVar("_Job")
 
@@ -30,14 +30,15 @@ _MIN_DIRECT = 64 << 20
 _FAST_DISK = 1e9  # bytes a second
 
 
-def _side_by_side(work: Callable[[Iterator[_Job]], object], jobs: list[_Job], threads: int) -> None:
+def side_by_side(work: Callable[[_Job], object], jobs: list[_Job], threads: int) -> None:
     """Have several threads, this one among them, take jobs in order. An error or Ctrl-C drops those that are left."""
     left = iter(jobs)
     errors: list[BaseException] = []
 
     def run() -> None:
         try:
-            work(left)
+            for job in left:
+                work(job)
         except BaseException as error:
             jobs.clear()
             errors.append(error)
@@ -49,7 +50,8 @@ def _side_by_side(work: Callable[[Iterator[_Job]], object], jobs: list[_Job], th
                 thread = threading.Thread(target=run)
                 thread.start()
                 started.append(thread)
-        work(left)
+        for job in left:
+            work(job)
     finally:
         jobs.clear()
         for thread in started:
@@ -110,15 +112,14 @@ def read_ahead(source: Source, ranges: Iterable[Range], limit: int) -> int:
     def read_file(descriptor: int) -> bool:
         pace = _Pace(_IN_FLIGHT)  # only a fast disk needs huge pages, and slow reads may be their fault: see Arena
 
-        def work(jobs: Iterator[Range]) -> None:
-            for start, end in jobs:
-                began = time.monotonic()
-                if not pages.fill_cache(descriptor, start, end - start, pace.is_fast):
-                    os.pread(descriptor, end - start, start)
-                pace.note(end - start, began)
+        def work(step: Range) -> None:
+            start, size, began = step[0], step[1] - step[0], time.monotonic()
+            if not pages.fill_cache(descriptor, start, size, pace.is_fast):
+                os.pread(descriptor, size, start)
+            pace.note(size, began)
 
         with suppress(OSError):  # whoever needs the bytes will be told
-            _side_by_side(work, cold, _IN_FLIGHT)
+            side_by_side(work, cold, _IN_FLIGHT)
         return True
 
     if cold:
@@ -128,12 +129,7 @@ def read_ahead(source: Source, ranges: Iterable[Range], limit: int) -> int:
 
 def map_pages(view: memoryview, ranges: Iterable[Range], limit: int) -> None:
     """Map the cached pages of a view in a few calls, which is much quicker than a fault for each few."""
-
-    def work(jobs: Iterator[Range]) -> None:
-        for start, end in jobs:
-            pages.map_pages(view[start:end])
-
-    _side_by_side(work, _steps(ranges, limit), _cores())
+    side_by_side(pages.map_pages, [view[start:end] for start, end in _steps(ranges, limit)], _cores())
 
 
 def _chunks(targets: Sequence[Target]) -> list[list[Target]]:
@@ -164,6 +160,11 @@ def _scatter(data: memoryview, start: int, chunk: list[Target]) -> None:
             np.copyto(np.frombuffer(buffer, np.uint8), np.frombuffer(part, np.uint8))
 
 
+class _Spare(threading.local):
+    def __init__(self) -> None:
+        self.buffer = memoryview(fresh_memory(CHUNK))  # costs nothing unless it is used
+
+
 class _FileReader:
     """Copies from the file, not from its mapping, so that the process holds each byte once.
 
@@ -172,7 +173,7 @@ class _FileReader:
     """
 
     def __init__(self, whole: memoryview, chunks: list[list[Target]], prepare: Prepare) -> None:
-        self._prepare = prepare
+        self._prepare, self._spare = prepare, _Spare()
         self._chunks = [(chunk, pages.is_cached(whole[slice(*_range_of(chunk))])) for chunk in chunks]
         self._cold = sum(len(buffer) for chunk, cached in self._chunks if not cached for _, buffer in chunk)
         self._threads = 2 * _IN_FLIGHT if self._cold else _cores()  # while some copy, the others keep the disk busy
@@ -182,7 +183,7 @@ class _FileReader:
         self._descriptor = descriptor
         self._direct = pages.open_direct(descriptor) if self._cold >= _MIN_DIRECT else None
         try:
-            _side_by_side(self._work, self._chunks, self._threads)
+            side_by_side(self._work, self._chunks, self._threads)
         except (OSError, EOFError):
             return False
         finally:
@@ -190,23 +191,21 @@ class _FileReader:
                 os.close(self._direct)
         return True
 
-    def _work(self, jobs: Iterator[tuple[list[Target], bool]]) -> None:
-        spare = memoryview(fresh_memory(CHUNK))  # costs nothing unless it is used
-        for chunk, cached in jobs:
-            for _, buffer in chunk:
-                self._prepare(buffer)
-            start, end = _range_of(chunk)
-            start -= start % _BLOCK
-            if not cached and self._read_direct(spare, start, end):
-                _scatter(spare, start, chunk)
-                continue
-            if not cached:
-                pages.fill_cache(self._descriptor, start, end - start, False)
-            for offset, buffer in chunk:
-                while buffer:
-                    if not (count := os.preadv(self._descriptor, [buffer], offset)):
-                        raise EOFError
-                    offset, buffer = offset + count, buffer[count:]
+    def _work(self, job: tuple[list[Target], bool]) -> None:
+        chunk, cached = job
+        for _, buffer in chunk:
+            self._prepare(buffer)
+        start, end = _range_of(chunk)
+        start -= start % _BLOCK
+        if not cached:
+            if self._read_direct(self._spare.buffer, start, end):
+                return _scatter(self._spare.buffer, start, chunk)
+            pages.fill_cache(self._descriptor, start, end - start, False)
+        for offset, buffer in chunk:
+            while buffer:
+                if not (count := os.preadv(self._descriptor, [buffer], offset)):
+                    raise EOFError
+                offset, buffer = offset + count, buffer[count:]
 
     def _read_direct(self, spare: memoryview, start: int, end: int) -> bool:
         if self._direct is None or not self._pace.is_fast:
@@ -229,13 +228,12 @@ def read_into(source: Source, targets: Sequence[Target], prepare: Prepare) -> No
             return
         chunks = _chunks(targets)
 
-        def copy(jobs: Iterator[list[Target]]) -> None:
-            for chunk in jobs:
-                for _, buffer in chunk:
-                    prepare(buffer)
-                _scatter(whole, 0, chunk)
+        def copy(chunk: list[Target]) -> None:
+            for _, buffer in chunk:
+                prepare(buffer)
+            _scatter(whole, 0, chunk)
 
         can_read = source.shared and hasattr(os, "preadv")  # which Windows lacks
         if not (can_read and source.read_through_file(_FileReader(whole, chunks, prepare))):
             source.verify()
-            _side_by_side(copy, chunks, _cores())
+            side_by_side(copy, chunks, _cores())

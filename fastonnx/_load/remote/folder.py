@@ -5,8 +5,7 @@ from __future__ import annotations
 import os
 import posixpath
 from contextlib import suppress
-from functools import partial
-from threading import Event, Lock
+from threading import Lock
 
 from fastonnx._core.kernels.external_entries import Reference, failure
 from fastonnx._core.storage.source import Source
@@ -42,25 +41,21 @@ class RemoteFolder:
 
     def open_ahead(self, tensors: list[TensorProto]) -> None:
         """Some models have a file for each tensor: wait for their round trips together."""
-
-        def open_one(location: str, tensor: TensorProto, _: Event) -> None:
-            self.open(location, tensor)
-
         users = {Reference(tensor).location: tensor for tensor in reversed(tensors)}
         width = 1 if caches_files(self._address) else CONNECTIONS  # threads would undo each other's notes in a cache
-        run_all([partial(open_one, *user) for user in reversed(users.items())], width)
+        run_all(lambda user: self.open(*user), reversed(users.items()), width)
 
     def note_versions(self, tensors: list[TensorProto]) -> None:
         """Look at the files of references that are not followed yet, so that a later change is seen."""
 
-        def look(location: str, tensor: TensorProto, _: Event) -> None:
+        def look(location: str) -> None:
             with suppress(OSError, FastOnnxError):  # it is reported when the file is needed
-                self.open(location, tensor)
+                self.open(location, new[location])
 
         if not caches_files(self._address):  # a look would be a download
             new = {name: users[0] for name, users in by_location(tensors).items() if name not in self._noted}
             self._noted.update(new)
-            run_all([partial(look, *user) for user in new.items()], CONNECTIONS)
+            run_all(look, new, CONNECTIONS)
 
     def open(self, location: str, tensor: TensorProto) -> Source:
         check_syntax(location, tensor)

@@ -14,9 +14,9 @@ from fastonnx._core.storage.source import Payload
 from fastonnx._load.partial_sources import HoledSource
 from fastonnx._load.remote import transfers
 from fastonnx._load.remote.objects import RemoteObject
-from fastonnx._load.remote.spool import NoRoom, Range, SpoolFile, free_space
+from fastonnx._load.remote.spool import NoRoom, SpoolFile, free_space
 from fastonnx._load.remote.store import Address, Version
-from fastonnx._load.remote.transfers import MAX_GAP, Target
+from fastonnx._load.remote.transfers import MAX_GAP
 from fastonnx._tensor import disk
 
 if TYPE_CHECKING:
@@ -62,9 +62,9 @@ class RemoteSource(HoledSource):
         return content
 
     @staticmethod
-    def read_together(wanted: Mapping[RemoteSource, Sequence[Target]]) -> None:
+    def read_together(wanted: Mapping[RemoteSource, Sequence[disk.Target]]) -> None:
         """Fill each buffer from its offset on. It is one transfer, since some models have a file for each tensor."""
-        missing: dict[RemoteObject, list[Target]] = {}
+        missing: dict[RemoteObject, list[disk.Target]] = {}
         for source, targets in wanted.items():
             for start, buffer in targets:
                 if source.holds(start, start + len(buffer)):
@@ -74,7 +74,7 @@ class RemoteSource(HoledSource):
         transfers.read_into(missing)
 
     @staticmethod
-    def prefetch_together(wanted: Mapping[RemoteSource, Sequence[Range]]) -> None:
+    def prefetch_together(wanted: Mapping[RemoteSource, Sequence[disk.Range]]) -> None:
         """Put ranges on disk, as one transfer, so that reading them costs no request."""
         for source in wanted:
             source._read_ahead.forget()  # what it keeps is not kept for long

@@ -16,8 +16,8 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from fastonnx._core.system import pages
+from fastonnx._tensor.disk import Range
 
-Range = tuple[int, int]  # start, end
 ALIGNMENT = 64  # suits every data type
 _MIN_PREPARED = 1 << 16
 

@@ -4,19 +4,18 @@ from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import partial
 from itertools import accumulate
 from threading import Event
 
 import numpy
 from numpy.typing import NDArray
 
-from fastonnx._load.progress import Advance, transfer_progress
+from fastonnx._load.progress import transfer_progress
 from fastonnx._load.remote.objects import RemoteObject
-from fastonnx._load.remote.spool import Extent, Range, SpoolFile, require_space
-from fastonnx._load.remote.workers import run_all, while_wanted
+from fastonnx._load.remote.spool import Extent, SpoolFile, require_space
+from fastonnx._load.remote.workers import run_all, set_at_exit, while_wanted
+from fastonnx._tensor.disk import Range, Target, side_by_side
 
-Target = tuple[int, memoryview]  # an offset, and the buffer for the bytes from there on
 Request = tuple[RemoteObject, int, int]
 
 MAX_GAP = 1 << 17  # of unwanted bytes that are fetched to save a request
@@ -70,7 +69,7 @@ def _fetch(
 ) -> None:
     """Call `receive(remote, start, end, pieces)` for requests that cover the runs, on several threads."""
 
-    def fetch(request: Request, advance: Advance, unwanted: Event) -> None:
+    def fetch(request: Request) -> None:
         def pieces() -> Iterator[bytes]:
             remote, start, end = request
             for piece in while_wanted(remote.pieces(start, end), unwanted):
@@ -81,18 +80,14 @@ def _fetch(
 
     remotes = {remote for remote, _, _ in runs}
     label = runs[0][0].label if len(remotes) == 1 else f"Downloading {len(remotes):,} files"
-    with transfer_progress(label, _size_of(runs)) as advance:
-        jobs = (partial(fetch, request, advance) for request in _requests(runs, smallest))
-        run_all(jobs, min((remote.store.connections for remote in remotes), default=1))
+    with transfer_progress(label, _size_of(runs)) as advance, set_at_exit() as unwanted:
+        run_all(fetch, _requests(runs, smallest), min((remote.store.connections for remote in remotes), default=1))
 
 
 def _confirm(runs: list[Request]) -> None:
-    def confirm(remote: RemoteObject, _: Event) -> None:
-        remote.store.confirm()
-
     remotes = {remote for remote, _, _ in runs}
     width = min((remote.store.connections for remote in remotes if remote.store.must_confirm), default=1)
-    run_all((partial(confirm, remote) for remote in remotes), width)
+    run_all(lambda remote: remote.store.confirm(), remotes, width)
 
 
 def _missing(remote: RemoteObject, ranges: Iterable[Range]) -> list[Range]:
@@ -183,20 +178,13 @@ def read_into(wanted: Mapping[RemoteObject, Sequence[Target]]) -> None:
 
 
 def _read_disk(reads: list[tuple[SpoolFile, int, memoryview]]) -> None:
-    def read(unwanted: Event) -> None:
-        for file, position, buffer in todo:
-            if unwanted.is_set():
-                return
-            file.read_into(position, buffer)
-
     parts = [
         (file, position + offset, buffer[offset : offset + _DISK_READ])
         for file, position, buffer in reads
         for offset in range(0, len(buffer), _DISK_READ)
     ]
-    todo = iter(parts)  # the threads share it
     threads = min(_DISK_THREADS, 1 + sum(len(buffer) for _, _, buffer in parts) // _DISK_READ)
-    run_all([read] * threads, threads)
+    side_by_side(lambda part: SpoolFile.read_into(*part), parts, threads)
 
 
 def read_range(remote: RemoteObject, start: int, content: NDArray[numpy.uint8], unwanted: Event) -> memoryview:
