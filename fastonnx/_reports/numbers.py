@@ -11,8 +11,9 @@ import numpy as np
 from fastonnx._graph.holders import plain_items, type_name
 from fastonnx._load.progress import Advance
 from fastonnx._schema.messages import AttributeProto, SparseTensorProto, TensorProto
+from fastonnx._tensor.arrays import sparse_parts
 from fastonnx._tensor.sparse import entries
-from fastonnx._weights.reading import BLOCK, sparse_parts
+from fastonnx._weights.reading import BLOCK
 from fastonnx._weights.ref import WeightRef
 
 if TYPE_CHECKING:

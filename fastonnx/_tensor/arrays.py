@@ -53,6 +53,12 @@ def _external_bytes(tensor: TensorProto, base_dir: BaseDir) -> Payload | None:
     return None
 
 
+def sparse_parts(sparse: SparseTensorProto, base_dir: BaseDir = "") -> tuple[NDArray[Any], NDArray[Any]]:
+    """The values and their indices. A tensor without values may leave its indices out."""
+    indices = to_array(sparse.indices, base_dir) if sparse.HasField("indices") else np.empty(0, np.int64)
+    return to_array(sparse.values, base_dir), indices
+
+
 def _other_to_array(value: Any, base_dir: BaseDir, aligned: bool) -> NDArray[Any]:
     message = as_message(value)
     if isinstance(message, TensorProto):
@@ -62,8 +68,7 @@ def _other_to_array(value: Any, base_dir: BaseDir, aligned: bool) -> NDArray[Any
     if isinstance(message, SparseTensorProto):
         from fastonnx._tensor.sparse import densify
 
-        indices = to_array(message.indices, base_dir) if message.HasField("indices") else np.empty(0, np.int64)
-        return densify(message, to_array(message.values, base_dir), indices)
+        return densify(message, *sparse_parts(message, base_dir))
     name = getattr(message, "name", "")
     raise TensorError(
         f"{name!r} is a {type(message).__name__}, not a tensor; to_list, to_dict and to_optional read other values.",

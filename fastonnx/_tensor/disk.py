@@ -89,14 +89,21 @@ def cache_room() -> int:
     return memory // 2
 
 
+def merged(ranges: Iterable[Range], may_cross: Callable[[int, int], bool] | None = None) -> list[Range]:
+    """In order, and joined where they touch or overlap, or where `may_cross(start, end)` allows the gap."""
+    runs: list[Range] = []
+    for start, end in sorted(ranges):
+        if runs and (start <= runs[-1][1] or (may_cross and may_cross(runs[-1][1], start))):
+            runs[-1] = runs[-1][0], max(end, runs[-1][1])
+        else:
+            runs.append((start, end))
+    return runs
+
+
 def _steps(ranges: Iterable[Range], limit: int) -> list[Range]:
     """The first `limit` bytes or so of the ranges, joined where they nearly touch, and cut into steps."""
     steps: list[Range] = []
-    for start, end in sorted(ranges):
-        start -= start % _BLOCK
-        if steps and start <= steps[-1][1]:
-            start, done = steps.pop()
-            end, limit = max(end, done), limit + done - start
+    for start, end in merged((start - start % _BLOCK, end) for start, end in ranges):
         while start < end and limit > 0:
             cut = min(end, start - start % _CACHE_STEP + _CACHE_STEP)
             steps.append((start, cut))

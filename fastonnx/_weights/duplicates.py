@@ -16,7 +16,7 @@ from fastonnx._graph.scopes import Scope
 from fastonnx._graph.structure import erase_initializers, with_subgraphs
 from fastonnx._graph.value_names import holder_of, model_of, seeing, trained_names
 from fastonnx._schema.messages import GraphProto, ModelProto, NodeProto, SparseTensorProto
-from fastonnx._weights.reading import sparse_parts
+from fastonnx._tensor.arrays import sparse_parts
 from fastonnx._weights.ref import WeightRef
 
 if TYPE_CHECKING:

@@ -35,11 +35,6 @@ def read(value: Value) -> NDArray[Any]:
     return np.array(plain_items(value), DATA_TYPES[data_type].numpy).reshape(shape)
 
 
-def sparse_parts(sparse: SparseTensorProto) -> tuple[NDArray[Any], NDArray[Any]]:
-    """The values and their indices. A tensor without values may leave its indices out."""
-    return to_array(sparse.values), to_array(sparse.indices) if sparse.HasField("indices") else np.empty(0, np.int64)
-
-
 def raw_payload(value: Value) -> Payload | None:
     """The values as raw bytes, where they are stored that way. Otherwise, and if they are malformed, None."""
     if not isinstance(value, TensorProto):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import accumulate
 from threading import Event
 
@@ -14,7 +15,7 @@ from fastonnx._load.progress import transfer_progress
 from fastonnx._load.remote.objects import RemoteObject
 from fastonnx._load.remote.spool import Extent, SpoolFile, require_space
 from fastonnx._load.remote.workers import run_all, set_at_exit, while_wanted
-from fastonnx._tensor.disk import Range, Target, side_by_side
+from fastonnx._tensor.disk import Range, Target, merged, side_by_side
 
 Request = tuple[RemoteObject, int, int]
 
@@ -26,24 +27,17 @@ _DISK_READ = 1 << 23
 _DISK_THREADS = 4
 
 
-def merged(ranges: Iterable[Range], max_gap: float = 0, remote: RemoteObject | None = None) -> list[Range]:
-    """Join ranges across short gaps, but not across bytes that `remote` has on disk."""
-    runs: list[Range] = []
-    for start, end in sorted(ranges):
-        is_near = bool(runs) and start - runs[-1][1] <= max_gap
-        if is_near and not (remote and start > runs[-1][1] and remote.extents.split(runs[-1][1], start)[0]):
-            runs[-1] = runs[-1][0], max(end, runs[-1][1])
-        else:
-            runs.append((start, end))
-    return runs
+def _is_worth_fetching(remote: RemoteObject, start: int, end: int) -> bool:
+    """Whether a gap between two wanted ranges is short, and has no bytes that are on disk."""
+    is_short = end - start <= min(remote.store.round_trip * _GAP_PER_SECOND, MAX_GAP)
+    return is_short and not remote.extents.split(start, end)[0]
 
 
 def _runs(missing: Mapping[RemoteObject, list[Range]]) -> list[Request]:
     return [
         (remote, start, end)
         for remote, ranges in missing.items()
-        if ranges
-        for start, end in merged(ranges, min(remote.store.round_trip * _GAP_PER_SECOND, MAX_GAP), remote)
+        for start, end in merged(ranges, partial(_is_worth_fetching, remote))
     ]
 
 
