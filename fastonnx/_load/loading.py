@@ -12,7 +12,7 @@ from typing import IO, TYPE_CHECKING, Any, TypeVar
 from fastonnx._core.message.api import Message
 from fastonnx._core.storage.file_source import FileSource, open_source
 from fastonnx._core.storage.region import read_all
-from fastonnx._core.storage.source import BufferSource, Payload, Source, borrow
+from fastonnx._core.storage.source import BufferSource, Payload, Source, source_over
 from fastonnx._load import lookalikes
 from fastonnx._load.reader import Readable, Reader, descriptor_of, empty, name_of, path_of
 from fastonnx._load.remote.urls import is_url, local_path
@@ -107,13 +107,13 @@ def data_folder(
 
 def _parse(cls: type[M], source: Source, format: str) -> M:
     if format != BINARY:
-        text = bytes(Payload(source, 0, source.size))
+        text = bytes(Payload(source))
         source = BufferSource(text_to_binary(text, cls, format, source.name), source.name)
         source.copies_arrays = True
     try:
         return cls._parse(source)
     except DecodeError as error:
-        lookalikes.explain(error, bytes(Payload(source, 0, min(source.size, lookalikes.HEAD_SIZE))), cls)
+        lookalikes.explain(error, bytes(Payload(source).part(0, lookalikes.HEAD_SIZE)), cls)
         raise
 
 
@@ -142,7 +142,7 @@ def _load(
     if source.size == 0:
         raise empty(source.name)
     if prefetch:
-        _prefetch([Payload(source, 0, source.size)])
+        _prefetch([Payload(source)])
     format = format or format_of(source.name)
     message = cls._over(source, 0, source.size) if source.partial and format == BINARY else _parse(cls, source, format)
     lookalikes.refuse_other_message(message)
@@ -227,7 +227,7 @@ def load_tensor(
 
 
 def _load_buffer(cls: type[M], data: Any, format: str) -> M:
-    message = _parse(cls, borrow(data.encode() if isinstance(data, str) and format != BINARY else data), format)
+    message = _parse(cls, source_over(data.encode() if isinstance(data, str) and format != BINARY else data), format)
     if not message._source.self_contained:
         message._source.origin = Origin(cls)
     return message

@@ -107,5 +107,5 @@ def refuse_other_message(message: Message) -> None:
     """Raise if what parsed as a model is another kind of message. A model that only lacks its graph passes."""
     if type(message) is ModelProto and not message.HasField("graph"):
         source = message._source
-        if kind := _first_match(_OTHER_MESSAGES, bytes(Payload(source, 0, min(source.size, HEAD_SIZE)))):
+        if kind := _first_match(_OTHER_MESSAGES, bytes(Payload(source).part(0, HEAD_SIZE))):
             raise DecodeError(f"{_subject(source.name)} is not an ONNX model. {kind}", file=source.name)

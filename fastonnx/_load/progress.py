@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 
-Advance = Callable[[int], None]  # is called with each number of bytes that is done
+Advance = Callable[[int], object]  # is called with each number of bytes that is done
 
 _LONG = 0.5  # seconds
 _terminal = threading.Lock()  # there is one bar at a time: that of the outermost job

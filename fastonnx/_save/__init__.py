@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from fastonnx._load.loading import File, StrPath, load_model_from_string
+from fastonnx._load.progress import Advance
 from fastonnx._load.text_formats import format_of
 from fastonnx._save.commit import commit, remove_superseded, write, write_beside_stream
 from fastonnx._save.plan import Options, Plan, make_plan
 from fastonnx._save.staging import Staging
 from fastonnx._save.target import Target
-from fastonnx._save.transfer import Advance
 from fastonnx._schema import either
 from fastonnx._schema.messages import ModelProto, TensorProto
 

@@ -49,7 +49,7 @@ def _file_of(location: str, tensors: list[TensorProto], destination: Destination
         by_origin.setdefault(origin_of(tensor), []).append(tensor)
     found = (_own_file(origin, location, group, destination) for origin, group in by_origin.items() if origin)
     first, *others = dict.fromkeys(filter(None, found)) or [None]
-    if first and not all(holds_pieces(other, [Payload(first, 0, first.size)]) for other in others):
+    if first and not all(holds_pieces(other, [Payload(first)]) for other in others):
         raise refusal(location, "tensors from two models use for different files. Load their data first")
     return first
 
@@ -59,7 +59,7 @@ def _is_missing(location: str, file: Source, tensors: list[TensorProto], destina
     present = destination.readable_path(location)
     if present is None or destination.holds(location, file) or were_repointed(tensors):
         return present is None
-    if not holds_pieces(open_path(present), [Payload(file, 0, file.size)]):
+    if not holds_pieces(open_path(present), [Payload(file)]):
         raise _other_file(location, present, file.name, destination)
     return False
 
@@ -78,7 +78,7 @@ def carried_files(
                 raise refusal(location, "is the model file itself")
             if path not in files:
                 files[path] = DataFile(location, path)
-                files[path].append(Payload(source, 0, source.size))
+                files[path].append(Payload(source))
             files[path].tensors += tensors
         destination.reserve(location, "holds the data of tensors that were not loaded")
     return list(files.values())

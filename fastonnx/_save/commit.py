@@ -13,11 +13,11 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from fastonnx._core.storage.source import Payload
+from fastonnx._load.progress import Advance
 from fastonnx._save.data_files import DataFile, check_location, default_location, numbered_locations
 from fastonnx._save.plan import Options, Plan
 from fastonnx._save.staging import Staging, has_content, sync_folders
 from fastonnx._save.target import Target
-from fastonnx._save.transfer import Advance
 from fastonnx._save.windows import patiently
 from fastonnx._tensor.references import locations_in
 from fastonnx.errors import FastOnnxError

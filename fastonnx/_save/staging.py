@@ -12,11 +12,12 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 
 from fastonnx._core.storage.source import Payload, Source
+from fastonnx._load.progress import Advance
 from fastonnx._save.data_files import open_path
 from fastonnx._save.locks import LockFile
 from fastonnx._save.permissions import inherit, replaced_file
 from fastonnx._save.termination import tidy_on_sigterm
-from fastonnx._save.transfer import Advance, write_payloads
+from fastonnx._save.transfer import write_payloads
 from fastonnx._save.windows import check_not_loaded_elsewhere, patiently
 
 _CREATE_FLAGS = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
@@ -77,7 +78,7 @@ def _copy_into(temporary: str, final: str, *, reserve: bool) -> None:
             if reserve and source.size > size and sys.platform == "linux":
                 os.posix_fallocate(file.fileno(), size, source.size - size)
             size = source.size if had_content else 0
-            write_payloads(file.fileno(), [Payload(source, 0, source.size)])
+            write_payloads(file.fileno(), [Payload(source)])
             size = source.size
         finally:
             if os.fstat(file.fileno()).st_size != size:
@@ -208,7 +209,7 @@ class Staging:
                 patiently(os.unlink, trial)
                 return None
         source = _opened(temporary)
-        return self.write(final, [Payload(source, 0, source.size)], sync=True)
+        return self.write(final, [Payload(source)], sync=True)
 
     @contextmanager
     def in_use(self, temporaries: Collection[str]) -> Iterator[None]:

@@ -11,10 +11,11 @@ from typing import IO
 
 from fastonnx._core.storage.source import Payload
 from fastonnx._load.loading import File
+from fastonnx._load.progress import Advance
 from fastonnx._load.reader import name_of, path_of
 from fastonnx._load.remote.urls import is_url, local_path, shown
 from fastonnx._save.destination import entry_path
-from fastonnx._save.transfer import Advance, write_payloads
+from fastonnx._save.transfer import write_payloads
 
 _MAX_LINKS = 40
 

@@ -6,14 +6,13 @@ import io
 import os
 import stat
 import sys
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, closing
 from typing import IO, cast
 
 from fastonnx._core.storage.source import Payload, joined
 from fastonnx._core.system.file_copy import copy_range, reserve
-
-Advance = Callable[[int], object]  # is told each number of bytes that has been written
+from fastonnx._load.progress import Advance
 
 _SLICE = 16 << 20  # bounds the wait for progress or for Ctrl-C
 _MIN_COPIED = 1 << 16  # a shorter range is cheaper to write from the mapping, together with its neighbours

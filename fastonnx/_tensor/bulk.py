@@ -104,7 +104,7 @@ def _mappable(source: Source, wanted: dict[int, tuple[Payload, int]]) -> dict[in
     if 2 * sum(payload.size for payload in found.values()) > sum(payload.size for payload, _ in wanted.values()):
         return found
     # Most of the file has to be copied. One pass over it is quicker than two that each skip the other's parts.
-    whole = memoryview(Payload(source, 0, source.size))
+    whole = memoryview(Payload(source))
     return {index: payload for index, payload in found.items() if pages.is_cached(whole[slice(*_range_of(payload))])}
 
 

@@ -113,7 +113,7 @@ def _steps(ranges: Iterable[Range], limit: int) -> list[Range]:
 
 def read_ahead(source: Source, ranges: Iterable[Range], limit: int) -> int:
     """Bring up to `limit` bytes of a mapped file into the page cache. Returns how many of them that is."""
-    whole, steps = memoryview(Payload(source, 0, source.size)), _steps(ranges, limit)
+    whole, steps = memoryview(Payload(source)), _steps(ranges, limit)
     cold = [(start, end) for start, end in steps if not pages.is_cached(whole[start:end])]
 
     def read_file(descriptor: int) -> bool:
@@ -228,7 +228,7 @@ class _FileReader:
 
 def read_into(source: Source, targets: Sequence[Target], prepare: Prepare) -> None:
     """Fill buffers from a source that has no holes."""
-    with Payload(source, 0, source.size) as payload:
+    with Payload(source) as payload:
         whole = memoryview(payload)
         if sum(len(buffer) for _, buffer in targets) < CHUNK:
             _scatter(whole, 0, list(targets))

@@ -99,7 +99,7 @@ class LocalFolder:
 def open_data_file(folder: Folder, location: str, tensor: TensorProto) -> Source:
     file = folder.open(location, tensor)
     # A small tensor would fit inside a Git LFS pointer, and read its text as weights.
-    if file.size < _MAX_LFS_POINTER and bytes(Payload(file, 0, file.size)).startswith(LFS_POINTER):
+    if file.size < _MAX_LFS_POINTER and bytes(Payload(file)).startswith(LFS_POINTER):
         problem = f"needs the data file {file.name!r}. {IS_LFS_POINTER}"
         raise failure(tensor, problem, "external-data-out-of-range", file=file.name, actual=file.size)
     return file

@@ -15,7 +15,7 @@ import onnx_ir as ir
 from fastonnx._core.kernels.arrays import may_be_external, raw_byte_count, read_array
 from fastonnx._core.kernels.external_entries import is_reference
 from fastonnx._core.storage.file_source import Loan
-from fastonnx._core.storage.source import Payload, Source, borrow
+from fastonnx._core.storage.source import Payload, Source, source_over
 from fastonnx._schema.data_types import DATA_TYPES
 from fastonnx._schema.messages import TensorProto
 from fastonnx._tensor.arrays import to_array
@@ -96,11 +96,11 @@ def _payload_of(array: Any, *, snapshot: bool) -> Payload:
     while isinstance(owner, np.ndarray):
         owner = owner.base
     if isinstance(owner, Source) and not owner.partial and data.size:
-        start = _address(data) - _address(Payload(owner, 0, owner.size))
+        start = _address(data) - _address(Payload(owner))
         if 0 <= start <= owner.size - data.size:
             return Payload(owner, start, data.size)
     if snapshot and array.flags.c_contiguous:  # any other was copied above
-        return Payload(borrow(data.data), 0, data.size)
+        return Payload(source_over(data.data), 0, data.size)
     return owner.payload(data.data) if isinstance(owner, Loan) else Payload.of(data.data)
 
 

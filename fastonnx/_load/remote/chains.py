@@ -79,7 +79,7 @@ class HttpFiles(fsspec.AbstractFileSystem):  # type: ignore[misc]
     def get_file(self, rpath: str, lpath: str, **_: Any) -> None:
         """The file appears whole or not at all, since a cache trusts whatever it finds."""
         remote = self._object(rpath)
-        whole = Payload(RemoteSource.opened(remote, b"", (0, remote.size)), 0, remote.size)
+        whole = Payload(RemoteSource.opened(remote, b"", (0, remote.size)))
         with tempfile.TemporaryDirectory(dir=os.path.dirname(lpath)) as folder:
             with open(partial := os.path.join(folder, "download"), "wb") as file:
                 file.writelines(fetched([whole]))

@@ -53,7 +53,7 @@ cdef class Loan:
         """As Payload.of, for a part of the array. It raises if the file has changed under it."""
         cdef LoanedSource loaned = LoanedSource(buffer, self.source.name)
         loaned.file, loaned.shared = self.source, True
-        return Payload(loaned, 0, loaned.size)
+        return Payload(loaned)
 
 
 @cython.final

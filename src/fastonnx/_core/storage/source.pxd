@@ -50,4 +50,4 @@ cdef class Payload:
 
 
 cdef Payload make_payload(Source source, int64_t start, int64_t end)
-cdef Source source_over(object buffer)
+cpdef Source source_over(object buffer)

@@ -133,13 +133,14 @@ cdef class PartialSource(BufferSource):
 @cython.final
 @cython.no_gc
 cdef class Payload:
-    """A range of a source, as a read-only buffer. `reference` says which external data it stands for.
+    """A range of a source (by default, all) as a read-only buffer. `reference` says which external data it stands for.
 
     Taking the buffer raises SourceChangedError if the bytes are no longer those that were loaded. Code that goes on
     reading the buffer for a while does so inside `with payload:`, which checks again at the end.
     """
 
-    def __init__(self, Source source not None, int64_t offset, int64_t size, reference=None):
+    def __init__(self, Source source not None, int64_t offset=0, size=None, reference=None):
+        size = source.size - offset if size is None else size
         if offset < 0 or size < 0 or size > source.size - offset:
             raise ValueError(f"{size} bytes at {offset} do not fit a source of {source.size}")
         self.source, self.offset, self.size, self.reference = source, offset, size, reference
@@ -202,7 +203,7 @@ cdef Payload make_payload(Source source, int64_t start, int64_t end):
     return payload
 
 
-cdef Source source_over(object buffer):
+cpdef Source source_over(object buffer):
     """Borrow an immutable buffer, and copy any other."""
     if type(buffer) is not bytes:
         view = memoryview(buffer)
@@ -224,11 +225,6 @@ cdef bint is_immutable(object view) except -1:
             return False
         owner = base
     return True
-
-
-def borrow(buffer):
-    """A source over a buffer: immutable ones are borrowed, and others copied."""
-    return source_over(buffer)
 
 
 def joined(payloads, int64_t size):
