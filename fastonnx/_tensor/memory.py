@@ -63,7 +63,7 @@ class Arena:
         if self._memory is None or len(part) < _MIN_SHARED:
             return
         began = time.thread_time()
-        pages.allocate_pages(part)
+        pages.map_pages(part, for_writing=True)
         if (time.thread_time() - began) * _SLOW > max(len(part), _HUGE_PAGE):
             self._slow_steps += 1
             if self._slow_steps == _PATIENCE:

@@ -8,7 +8,7 @@ from libc.stdint cimport INT64_MAX, int64_t, uint8_t
 from libc.string cimport memcpy
 
 from fastonnx._core.kernels.bit_packing cimport unpack
-from fastonnx._core.message.tree cimport Record, Slot, slots_of
+from fastonnx._core.message.tree cimport slots_of
 from fastonnx._core.message.vector cimport Vector, child_vector, length, read_field_numbers, read_numbers, sole_run
 from fastonnx._core.storage.source cimport MIN_HOLE, BufferSource, Payload, Source
 from fastonnx._core.wire.schema_table cimport Field, field_named, field_of, is_varint
@@ -98,15 +98,15 @@ cdef object mismatch(Record tensor, str field, str unit, int64_t expected, int64
     )
 
 
-cdef inline int require_tensor(Record tensor) except -1:
+cdef Slot* require_tensor(Record tensor) except NULL:
+    """Make sure that this is a tensor, and that it has its slots."""
     if tensor is None or tensor.schema != DIMS.owner:
         raise TypeError(f"Expected a TensorProto, got {type(tensor).__name__}.")
-    return 0
+    return slots_of(tensor)
 
 
 cdef int read_layout(Record tensor, Layout* layout) except -1:
-    require_tensor(tensor)
-    cdef Slot* slots = slots_of(tensor)
+    cdef Slot* slots = require_tensor(tensor)
     cdef int64_t number = slots[DATA_TYPE.index].start if tensor.present & DATA_TYPE.bit else 0
     cdef int64_t dims[MAX_RANK]
     cdef int64_t span = 16, dim  # the widest element, so that no size in bytes can overflow
@@ -240,8 +240,7 @@ def raw_byte_count(Record tensor):
 
 cpdef bint may_be_external(Record tensor) except -1:
     """A quick test that rules out nearly every inline tensor."""
-    require_tensor(tensor)
-    cdef Slot* location = slots_of(tensor) + DATA_LOCATION.index
+    cdef Slot* location = require_tensor(tensor) + DATA_LOCATION.index
     return tensor.present & EXTERNAL_DATA.bit != 0 or (tensor.present & DATA_LOCATION.bit != 0 and location.start != 0)
 
 

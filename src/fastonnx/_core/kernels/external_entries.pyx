@@ -3,12 +3,11 @@
 cimport cython
 from libc.stdint cimport INT64_MAX, int64_t, uint32_t
 
+from fastonnx._core.kernels.arrays cimport require_tensor
 from fastonnx._core.kernels.bulk_fields cimport string_at
 from fastonnx._core.message.copy cimport insert_record
 from fastonnx._core.message.scalars cimport text_bytes
-from fastonnx._core.message.tree cimport (
-    NOTHING, Record, clear_fields, edit, new_record, set_number, set_object, slots_of,
-)
+from fastonnx._core.message.tree cimport NOTHING, Record, clear_fields, edit, new_record, set_number, set_object
 from fastonnx._core.message.vector cimport Vector, child_vector, length, load
 from fastonnx._core.storage.source cimport Payload, Source, make_payload
 from fastonnx._core.wire.schema_table cimport Field, field_of
@@ -34,13 +33,6 @@ for kind in ("float", "double", "int32", "int64", "uint64", "string"):
 
 def failure(tensor, problem, code, **facts):
     return tensor_error(ExternalDataError, tensor, problem, code=code, **facts)
-
-
-cdef int require_tensor(Record tensor) except -1:
-    if tensor is None or tensor.schema != RAW_DATA.owner:
-        raise TypeError(f"Expected a TensorProto, got {type(tensor).__name__}.")
-    slots_of(tensor)
-    return 0
 
 
 cpdef bint is_file_constant(Record tensor) except -1:

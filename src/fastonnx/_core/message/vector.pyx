@@ -64,7 +64,6 @@ cdef class Vector(Part):
         if self.items != NULL and self.capacity:
             if not is_number(self.field):
                 close_gap(self)
-                unlink_items(self.field, self.items, self.count)
                 release_items(self.field, self.items, self.count)
             free_items(self.items, self.capacity * self.item_size)
         Py_XDECREF(parent)
@@ -441,17 +440,12 @@ cdef char* make_room(Vector vector, int64_t index, int64_t count) except NULL:
     return item_at(vector, index)
 
 
-cdef void unlink_items(Field* field, char* items, int64_t count) noexcept:
-    cdef int64_t index
-    if field.kind == MESSAGE:
-        for index in range(count):
-            if (<Entry*>items)[index].cell:
-                unlink(&(<Entry*>items)[index].cell)
-
-
 cdef void release_items(Field* field, char* items, int64_t count) noexcept:
     cdef int64_t index
     if field.kind == MESSAGE:
+        for index in range(count):  # first all are unlinked, since releasing one can run code that uses another
+            if (<Entry*>items)[index].cell:
+                unlink(&(<Entry*>items)[index].cell)
         for index in range(count):
             Py_XDECREF(<PyObject*>(<Entry*>items)[index].cell)
             Py_XDECREF((<Entry*>items)[index].source)
@@ -485,7 +479,6 @@ cdef int erase(Vector vector, int64_t index, int64_t count) except -1:
     cdef int64_t size = 0 if is_number(vector.field) else count * vector.item_size
     cdef char* removed = <char*>allocate(size + 1)
     take_out(vector, index, count, removed)
-    unlink_items(vector.field, removed, count)
     release_items(vector.field, removed, count)
     PyMem_Free(removed)
     return 0

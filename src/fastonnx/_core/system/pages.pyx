@@ -25,18 +25,11 @@ def is_cached(const uint8_t[::1] mapped not None):
     return True
 
 
-def map_pages(const uint8_t[::1] mapped not None):
-    """Spare a part of a mapped file its page faults, where that is possible."""
+def map_pages(const uint8_t[::1] mapped not None, bint for_writing=False):
+    """Spare a part of a mapped file, or of fresh memory, its page faults where that is possible."""
     if mapped.shape[0]:
         with nogil:
-            fo_populate(<const char*>&mapped[0], mapped.shape[0], False)
-
-
-def allocate_pages(uint8_t[::1] fresh not None):
-    """As `map_pages`, for memory that is about to be written to."""
-    if fresh.shape[0]:
-        with nogil:
-            fo_populate(<const char*>&fresh[0], fresh.shape[0], True)
+            fo_populate(<const char*>&mapped[0], mapped.shape[0], for_writing)
 
 
 def fill_cache(int descriptor, int64_t offset, int64_t size, bint huge):
