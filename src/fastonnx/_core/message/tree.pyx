@@ -127,6 +127,8 @@ cdef Record new_record(Schema* schema, int depth, Source source, int64_t start, 
 
 cdef int build_slots(Record record) except -1:
     """Note where each of a span's own fields lies, in one pass that enters none of them."""
+    if unlikely(record.flags & GLANCED_AT):  # this pass was put off, and the file may have shrunk meanwhile
+        record.source.check_structure()
     cdef Schema* schema = record.schema
     cdef Slot* slots = <Slot*>take_spare(&spare_slots[schema.count])
     cdef Cursor cursor = Cursor(record.source.data, record.start, record.end)
