@@ -10,6 +10,7 @@ from support import large_jobs
 from support.processes import plain_build_only
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="reads its peak memory in /proc")
 @plain_build_only("the sanitizer has memory of its own")
 @pytest.mark.parametrize("route", ["install", "fastonnx"])
 def test_no_job_reads_the_weights(tmp_path, route):

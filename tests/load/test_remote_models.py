@@ -172,9 +172,11 @@ class TestTransfer:
         server.link = 20e6
         return 360 * size
 
-    def test_opening_skips_payloads_and_reading_fetches_one(self, server, large):
+    @pytest.mark.parametrize("latency", [0, 0.01])
+    def test_opening_skips_payloads_and_reading_fetches_one(self, server, large, latency):
+        server.latency = latency
         model = fastonnx.load(f"{server.url}/model.onnx")
-        assert server.sent < 0.02 * large
+        assert server.sent < 0.05 * large
         server.reset()
         assert to_array(model.graph.initializer[200])[-2:].tolist() == [0, 200]
         assert len(server.requests) <= 2

@@ -15,7 +15,7 @@ _STEP = 1 << 15  # enough for the fields between two payloads, and a small tenso
 _MAX_IN_MEMORY = 1 << 19  # a longer window is fetched in parallel, to disk
 _MIN_REQUEST = 1 << 17
 _FASTEST = 1.25e9  # bytes a second: what a link is hoped to give, until it has been timed
-_HOPE = 1.05  # a timing may have been unlucky, so each skip raises the estimate by this factor
+_HOPE = 0.05  # a timing may have been unlucky, so each skip raises the estimate by this share of it
 _ROUND_TRIPS_PER_WINDOW = 24  # at most: enough to make the round trip a small part of the time
 _FEW_SKIPS = 8  # take no longer than timing the link would
 
@@ -31,6 +31,7 @@ class Pacer:
         self._gaps: deque[int] = deque(maxlen=16)  # what the latest steps could skip
         self._window = _MAX_IN_MEMORY // 2
         self._rate, self._is_timed = _FASTEST, False
+        self._hope = _HOPE
         self._room = free_space() // 2  # reading through is a choice, and so must not fill the disk
         self._start, self._held = 0, memoryview(b"")
 
@@ -56,12 +57,18 @@ class Pacer:
                 self._fetch(start, min(start + self._next_window(start), self._remote.size))
         return step
 
+    def _gap(self) -> float:
+        return sum(self._gaps) / max(len(self._gaps), 1)
+
+    def _break_even(self) -> float:
+        """The bytes that take as long to read as a skip does."""
+        return self._rate * self._remote.store.round_trip
+
     def _next_window(self, start: int) -> int:
-        gap = sum(self._gaps) / max(len(self._gaps), 1)
-        break_even = self._rate * self._remote.store.round_trip
+        gap, break_even = self._gap(), self._break_even()
         few_left = not self._is_timed and self._remote.size - start < _FEW_SKIPS * (gap - self._window)
         if gap > break_even or few_left:
-            self._rate = min(self._rate * _HOPE, _FASTEST)
+            self._rate = min(self._rate * (1 + self._hope), _FASTEST)
             self._window = _STEP
         else:
             useful = max(int(_ROUND_TRIPS_PER_WINDOW * break_even), _MAX_IN_MEMORY)
@@ -85,4 +92,7 @@ class Pacer:
         seconds, round_trip = perf_counter() - began, remote.store.round_trip
         # A window that took little more than a round trip says nothing about the link, and nor does one connection.
         if seconds > 2 * round_trip and end - start > _STEP:
-            self._rate, self._is_timed = min((end - start) / (seconds - round_trip), _FASTEST), True
+            self._rate = min((end - start) / (seconds - round_trip), _FASTEST)
+            # On a slow link each timing wastes a download, so the next is put off longer each time that one agrees.
+            self._hope = self._hope / 4 if self._is_timed and self._gap() > 2 * self._break_even() else _HOPE
+            self._is_timed = True
