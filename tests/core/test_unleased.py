@@ -6,6 +6,7 @@ import pickle
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -138,6 +139,9 @@ def lose_lease(folder, writer):
     node, tensor = model.graph.node[0], model.graph.initializer[0]
     assert len(node.input) == 2
     assert tensor.name == "w"
+    # A listener that is only just starting would see the lease go, and make a copy in time.
+    while not any("(fastonnx-guard) S" in stat.read_text() for stat in Path("/proc/self/task").glob("*/stat")):
+        time.sleep(0.001)
     # The kernel does this to a process that is stopped for as long as a writer is made to wait.
     (descriptor,) = (n for n in range(100) if os.path.realpath(f"/proc/self/fd/{n}") == str(path))
     fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_UNLCK)
