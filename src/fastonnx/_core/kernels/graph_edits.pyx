@@ -116,8 +116,12 @@ cpdef int erase_nodes(GraphIndex index, list positions) except -1:
     cdef Mentions nodes = index.mentions(NODE)
     if nodes is None:
         return 0
-    cdef list names = [name for position in positions for name in nodes.names_at(position, MAKES)]
+    cdef list outputs = [name for position in positions for name in nodes.names_at(position, MAKES)]
     erase_at(nodes.vector, positions)
+    return forget_undefined(index, outputs)
+
+
+cdef int forget_undefined(GraphIndex index, list names) except -1:
     for name in names:
         if not index.defines(name):
             forget(index, name)
@@ -150,11 +154,13 @@ def try_remove(GraphIndex index not None, node):
         if (<Record>above).present & TRAINING_INFO.bit:
             return False
     cdef int64_t position = nodes.position_of(entry_around((<Record>node).cell).row)
-    for text in nodes.names_at(position, MAKES):
+    cdef list outputs = nodes.names_at(position, MAKES)
+    for text in outputs:
         name = index.expected(text)
         if index.has(NODE, name, READS) or index.has(NODE, name, NESTED) or index.is_output(text):
             return False
-    erase_nodes(index, [position])
+    erase_at(nodes.vector, [position])
+    forget_undefined(index, outputs)
     return True
 
 

@@ -17,7 +17,7 @@ from fastonnx._core.kernels.name_tables cimport Bucket, append
 from fastonnx._core.message.scalars cimport string_from
 from fastonnx._core.message.tree cimport Record, slots_of
 from fastonnx._core.message.vector cimport Entry, child_vector, entry_record, item_at
-from fastonnx._core.system.threads cimport prefer_huge_pages
+from fastonnx._core.system.threads cimport prepare_to_fill
 from fastonnx._core.wire.cursor cimport prefetch, unlikely
 from fastonnx._core.wire.schema_table cimport Field, field_of
 
@@ -183,7 +183,8 @@ cdef int make_buckets(Mentions mentions) except -1:
     mentions.links = <uint32_t*>PyMem_Malloc(limit * sizeof(uint32_t))
     if mentions.buckets == NULL or mentions.links == NULL:
         raise MemoryError
-    prefer_huge_pages(mentions.buckets, size * sizeof(Bucket))
+    prepare_to_fill(mentions.buckets, size * sizeof(Bucket))
+    prepare_to_fill(mentions.links, mentions.column.count * sizeof(uint32_t))
     memset(mentions.buckets, 0, size * sizeof(Bucket))
     mentions.mask, mentions.linked, mentions.limit = size - 1, 0, limit
     return 0
@@ -200,6 +201,7 @@ cdef int read_all(Mentions mentions) except -1:
     mentions.restart()
     mentions.column, mentions.holders = column, holders
     column.grow(vector.count * (3 + mentions.node_names if vector.field.child == OUTPUT.owner else 1) + 1)
+    prepare_to_fill(column.names, vector.count * sizeof(Name))
     for index in range(vector.count):
         mentions.rows[index + 1].first = column.count
         read_item(&reader, vector.field.child, <Entry*>item_at(vector, index))

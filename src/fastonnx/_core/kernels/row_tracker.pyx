@@ -11,7 +11,7 @@ from libc.stdint cimport INT32_MAX
 
 from fastonnx._core.message.tree cimport WATCHED
 from fastonnx._core.message.vector cimport Entry, item_at, load
-from fastonnx._core.system.threads cimport prefer_huge_pages
+from fastonnx._core.system.threads cimport prefer_huge_pages, prepare_to_fill
 from fastonnx._core.wire.cursor cimport unlikely
 
 cdef int64_t STEP = 1 << 28  # between the ranks of neighbours, where there is room
@@ -41,6 +41,7 @@ cdef class RowTracker(Watcher):
         load(self.vector)
         if not reserve(self, self.vector.count + 1):
             raise MemoryError
+        prepare_to_fill(self.rows, self.vector.count * sizeof(Row))
         self.count, self.shift, self.changed, self.lost = self.vector.count + 1, -1, 0, False
         for index in range(self.vector.count):
             (<Entry*>item_at(self.vector, index)).row = index + 1

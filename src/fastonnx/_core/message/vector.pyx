@@ -20,7 +20,7 @@ from fastonnx._core.message.tree cimport (
     prefetch_items, slots_of, touch, unlink,
 )
 from fastonnx._core.storage.source cimport MIN_HOLE
-from fastonnx._core.system.threads cimport prefer_huge_pages
+from fastonnx._core.system.threads cimport prepare_to_fill
 from fastonnx._core.wire.cursor cimport DELIMITED, VARINT, Cursor, Token, unlikely
 from fastonnx._core.wire.schema_table cimport MESSAGE, is_number, is_text, is_varint
 from fastonnx._core.wire.varints cimport MIN_RUN, count_varints, decode_run, decode_varints
@@ -288,7 +288,7 @@ cdef int load_items(Vector vector) except -1:
         return 0
     cdef char* items = allocate_items((room + 1) * vector.item_size)
     if room > WORTH_KEEPING:
-        prefer_huge_pages(items, room * vector.item_size)
+        prepare_to_fill(items, room * vector.item_size)
     try:
         if is_number(vector.field):
             count = read_numbers(vector, items, room, vector.item_size)

@@ -8,8 +8,13 @@ from fastonnx._core.system.calls cimport Thread, advise_huge_pages, join_thread,
 import os
 
 
+cdef extern from "pages.h" nogil:
+    bint fo_populate(const char* address, int64_t size, bint for_writing)
+
+
 cdef enum:
     HUGE_PAGE = 2097152
+    MIN_PREPARED = 262144  # less is often memory that has been used before
 
 
 cdef int cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -54,6 +59,13 @@ cdef void prefer_huge_pages(void* address, int64_t size) noexcept nogil:
     cdef uintptr_t first = (<uintptr_t>address + 4095) & ~<uintptr_t>4095
     if size >= HUGE_PAGE + HUGE_PAGE // 2:  # less than that seldom holds a whole one
         advise_huge_pages(<void*>first, size - (first - <uintptr_t>address))
+
+
+cdef void prepare_to_fill(void* address, int64_t size) noexcept nogil:
+    """For memory that is all about to be written to. One call gets its pages sooner than a fault for each does."""
+    if size >= MIN_PREPARED:
+        prefer_huge_pages(address, size)
+        fo_populate(<const char*>address, size, True)
 
 
 cdef struct Copy:

@@ -8,7 +8,7 @@ from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 
 from fastonnx._core.storage.source cimport Payload, make_payload, source_over
 from fastonnx._core.wire.cursor cimport (
-    DELIMITED, GROUP_END, GROUP_START, MAX_DEPTH, OK, Cursor, Token, read_head, unlikely, varint_size,
+    DELIMITED, GROUP_END, GROUP_START, MAX_DEPTH, OK, Cursor, Token, prefetch, read_head, unlikely, varint_size,
 )
 from fastonnx._core.wire.schema_table cimport MESSAGE, Field, Schema, field_for, field_of, is_number, schema_of
 from fastonnx._core.wire.varints cimport MIN_RUN, skip_run
@@ -57,6 +57,7 @@ cdef class Reader:
         cdef uint64_t content = token.value if token.tag & 7 == DELIMITED else 0
         if unlikely(failed or content > <uint64_t>(end - self.start - cursor.position)):
             self.piece.source.corrupt(self.piece.offset + token.head)
+        prefetch(cursor.data + cursor.position + 2048)  # the hardware prefetcher cannot follow jumps over content
         token.head += self.start
         token.start += self.start
         self.position = self.start + cursor.position + content
