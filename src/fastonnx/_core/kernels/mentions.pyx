@@ -95,6 +95,8 @@ cdef class Mentions(RowTracker):
                 link[0] = self.links[link[0] - 1]
             else:
                 found.append(self.position_of(row))
+                if len(found) == 1:
+                    expect_neighbours(self, link[0] - 1, found[0])
                 previous, link = row, self.links + link[0] - 1
             link = next_match(self, &name, link)
         return found if len(found) < 2 else sorted(set(found))
@@ -124,6 +126,17 @@ cdef inline uint32_t row_at(Mentions mentions, int64_t position) except 0:
     if unlikely(mentions.lost or not 0 <= position < mentions.vector.count):
         raise RuntimeError("the graph changed while it was being searched")
     return (<Entry*>item_at(mentions.vector, position)).row
+
+
+cdef inline void expect_neighbours(Mentions mentions, int64_t mention, int64_t position) noexcept:
+    """Searches mostly go along the list, in steps too uneven for the hardware. Start to fetch what follows a find."""
+    cdef Name* name = mentions.column.names + mention
+    cdef int line
+    for line in range(64, 576, 64):
+        prefetch(<char*>name + line)
+        prefetch(<char*>(mentions.rows + name.row) + line // 2)
+        prefetch(item_at(mentions.vector, position) + line)
+        prefetch(name.data + 2 * line)
 
 
 cdef inline uint32_t home_of(Mentions mentions, uint32_t hash) noexcept:
