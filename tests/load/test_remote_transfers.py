@@ -204,6 +204,7 @@ class TestPrefetch:
 def with_a_full_disk(url, prefetch):
     import resource  # which Windows lacks
 
+    gc.disable()  # failed requests must give up their connections without its help
     signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
     resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, 1 << 20))
     return one_by_one(fastonnx.load(url, prefetch=prefetch))

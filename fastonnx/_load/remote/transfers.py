@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
 from functools import partial
 from itertools import accumulate
 from threading import Event
@@ -64,13 +65,14 @@ def _fetch(
     """Call `receive(remote, start, end, pieces)` for requests that cover the runs, on several threads."""
 
     def fetch(request: Request) -> None:
-        def pieces() -> Iterator[bytes]:
+        def pieces() -> Generator[bytes, None, None]:
             remote, start, end = request
             for piece in while_wanted(remote.pieces(start, end), unwanted):
                 yield piece
                 advance(len(piece))
 
-        receive(*request, pieces())
+        with closing(pieces()) as reply:  # or a failure's traceback would keep its turn at the connections
+            receive(*request, reply)
 
     remotes = {remote for remote, _, _ in runs}
     label = runs[0][0].label if len(remotes) == 1 else f"Downloading {len(remotes):,} files"
