@@ -1,5 +1,6 @@
 """Reading many weights from a URL: in parallel, once, and in bounded memory."""
 
+import contextlib
 import errno
 import gc
 import io
@@ -20,7 +21,7 @@ import pytest
 import fastonnx
 from fastonnx.numpy_helper import to_array
 
-from support.processes import descriptors, exit_code, fork, in_subprocess, mappings, posix_only
+from support.processes import exit_code, fork, in_subprocess, mappings, posix_only
 from support.remote_models import VALUES, answer, assert_weights, first_weight, model_with, publish, publish_weights
 from support.server import Server
 
@@ -149,19 +150,26 @@ def test_a_server_that_limits_connections_gets_fewer(server):
     assert_weights(fastonnx.weights(server.model).to_numpy(), arrays)
 
 
+def nameless_files():
+    targets = set()
+    for entry in os.scandir("/proc/self/fd"):
+        with contextlib.suppress(FileNotFoundError):  # another thread has closed it
+            targets.add(os.readlink(entry.path))
+    return {target for target in targets if target.endswith("(deleted)")}
+
+
 class TestPrefetch:
     @pytest.mark.parametrize("layout", LAYOUTS)
     @posix_only("looks in /proc")
     def test_nothing_is_asked_for_afterwards(self, server, layout):
         arrays = publish_weights(server.root, **LAYOUTS[layout])
-        before = descriptors()
+        before = nameless_files()  # earlier tests may have left some to the garbage collector
         model = fastonnx.load(server.model, prefetch=True)
         server.tamper = lambda handler, reply: answer(reply, 404)
         assert_weights(one_by_one(model), arrays)
         assert_weights(fastonnx.weights(model).to_numpy(), arrays)
         assert model.SerializeToString() == fastonnx.load(server.root / "model.onnx").SerializeToString()
-        kept = [os.readlink(entry.path) for entry in os.scandir("/proc/self/fd") if int(entry.name) >= before - 1]
-        assert sum(name.endswith("(deleted)") for name in kept) <= 2
+        assert len(nameless_files() - before) <= 2
 
     @posix_only("looks in /proc")
     def test_arrays_are_mapped_aligned_and_their_own(self, server):
